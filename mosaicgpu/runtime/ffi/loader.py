@@ -49,7 +49,7 @@ class _Library:
                 driver.functions["cuLibraryUnload"](self._handle)
                 self._handle = 0
             log = self._log.value.decode(errors="replace").strip()
-            raise DriverError(f"{error}\n{log}".strip()) from None
+            raise DriverError(f"{error.message}\n{log}".strip()) from None
         self._in_use = True
         return kernel
 
@@ -76,7 +76,7 @@ class Loader:
                         _set_attributes(driver, call, kernel, device)
                 except DriverError as error:
                     raise DriverError(
-                        f"Kernel '{call.plan.entry}' cannot be loaded on device {device_ordinal}: {error}"
+                        f"Kernel '{call.plan.entry}' cannot be loaded on device {device_ordinal}: {error.message}"
                     ) from None
                 self._records[key] = launch_record(call, device_ordinal, kernel, driver)
             c_void_p.from_address(destination).value = ctypes.addressof(self._records[key])
@@ -95,7 +95,7 @@ class Loader:
             try:
                 return library.load()
             except DriverError as error:
-                refusals.append(f"As {form}: {error}")
+                refusals.append(f"As {form}: {error.message}")
         raise DriverError("\n".join(refusals))
 
     def refuse_call(self, frame: xla.CallFrame) -> None:
@@ -139,7 +139,7 @@ def _set_attributes(driver: Driver, call: Call, kernel: int, device: int) -> Non
         try:
             driver.call("cuKernelSetAttribute", attribute, value, kernel, device)
         except DriverError as error:
-            raise DriverError(f"{error} for {purpose}.") from None
+            raise DriverError(f"{error.message} for {purpose}.") from None
 
     shared_bytes, blocks = call.plan.shared_bytes, math.prod(call.plan.cluster)
     if shared_bytes:
