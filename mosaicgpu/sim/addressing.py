@@ -1,0 +1,98 @@
+"""From the addresses in a warp's registers to checked places in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mosaicgpu.sim.faults import Fault
+from mosaicgpu.sim.lanes import Array
+from mosaicgpu.sim.machine import Block, Warp
+from mosaicgpu.sim.memory import FIRST_BUFFER_WINDOW, RANK_SHIFT, WINDOW_BITS, WINDOW_OF_SPACE, Region
+
+# A generic address reaches the shared memory of the whole cluster.
+_SPACE_OF_WINDOW = {window: space.replace("shared", "shared::cluster") for space, window in WINDOW_OF_SPACE.items()}
+
+
+def load(warp: Warp, space: str, addresses: Array, size: int, lanes: Array) -> Array:
+    """The `size` bytes at each address, as one flat array. `lanes` says which lane each address comes from."""
+    parts = [region.read(offsets, size) for region, offsets in _places(warp, space, addresses, size, lanes, False)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def store(warp: Warp, space: str, addresses: Array, size: int, lanes: Array, data: Array) -> None:
+    """Writes `size` bytes of the contiguous `data` to each address."""
+    data = data.reshape(-1).view(np.uint8)
+    for region, offsets in _places(warp, space, addresses, size, lanes, True):
+        region.write(offsets, size, data[: offsets.size * size])
+        data = data[offsets.size * size :]
+
+
+def locate(warp: Warp, space: str, address: int) -> tuple[Region, int]:
+    """The region that an address points into or near, and its offset there, which the caller has yet to check."""
+    space, address = _specific(space, address)
+    launch = warp.block.launch
+    region: Region
+    if space in ("shared", "shared::cluster"):
+        region = _owner(warp, space, address).shared
+    elif space == "param":
+        region = launch.parameters
+    elif space == "local":
+        region = warp.local
+    elif 0 <= (index := (address >> WINDOW_BITS) - FIRST_BUFFER_WINDOW) < len(launch.buffers):
+        region = launch.buffers[index]
+    else:
+        raise Fault(f"out-of-bounds access: the global address {address % (1 << 64):#x} is in no argument")
+    return region, address - region.base
+
+
+def locate_shared(warp: Warp, space: str, address: int) -> tuple[Block, int]:
+    """As `locate`, for an operand that must lie in some block's shared memory."""
+    space, address = _specific(space, address)
+    if space not in ("shared", "shared::cluster"):
+        raise Fault(f"the address {address % (1 << 64):#x} must be in shared memory, and is not")
+    block = _owner(warp, space, address)
+    return block, address - block.shared.base
+
+
+def _specific(space: str, address: int) -> tuple[str, int]:
+    if space != "generic":
+        return space, address
+    window = address >> WINDOW_BITS
+    if window in _SPACE_OF_WINDOW:
+        return _SPACE_OF_WINDOW[window], address - (window << WINDOW_BITS)
+    return "global", address
+
+
+def _owner(warp: Warp, space: str, address: int) -> Block:
+    block, rank = warp.block, address >> RANK_SHIFT
+    if rank == block.rank or not 0 <= rank < len(block.cluster.blocks):
+        return block  # A wild address fails the bounds check of the block's own memory.
+    if space == "shared":
+        raise Fault(
+            f"out-of-bounds access: the shared::cta address {address:#x} belongs to the block of rank {rank}",
+            hint="reach another block's shared memory through shared::cluster.",
+        )
+    return block.cluster.running_block(rank, address)
+
+
+def _places(
+    warp: Warp, space: str, addresses: Array, size: int, lanes: Array, writes: bool
+) -> Iterator[tuple[Region, Array]]:
+    """Checked offsets for the addresses, in their order: all at once if they share a region, else one by one."""
+    first = int(addresses[0])
+    region, offset = locate(warp, space, first)
+    offsets = addresses - (first - offset)
+    inside = int(offsets.view(np.uint64).max()) + size <= region.size  # Seen unsigned, a negative offset is huge.
+    if inside and not np.bitwise_or.reduce(offsets) % size and (not writes or region.data.flags.writeable):
+        yield region, offsets + lanes * region.size if region is warp.local else offsets
+        return
+    for lane, address in zip(lanes.tolist(), addresses.tolist(), strict=True):
+        try:
+            region, offset = locate(warp, space, address)
+            region.check("store" if writes else "load", offset, size, size, writes=writes)
+        except Fault as fault:
+            fault.lane = lane
+            raise
+        yield region, np.array([offset + lane * region.size if region is warp.local else offset])

@@ -1,0 +1,113 @@
+"""Copies in flight. Each is checked when it is issued and takes effect as late as the manual allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from mosaicgpu.sim.lanes import WARP_SIZE, Array, flags_of, mask_of, poisoned_bytes
+from mosaicgpu.sim.memory import Region
+from mosaicgpu.sim.syntax import Origin
+
+Operation = TypeVar("Operation")
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """One side of a bulk copy: `unit` bytes at each offset. Pieces that are not `inside` a tensor have no offset."""
+
+    region: Region
+    offsets: Array
+    unit: int
+    inside: Array | None = None
+    fill: int = 0  # The 16-bit pattern that missing pieces read as.
+
+    @property
+    def size(self) -> int:
+        return self.unit * (self.offsets if self.inside is None else self.inside).size
+
+    def read(self) -> Array:
+        data = self.region.read(self.offsets, self.unit)
+        if self.inside is None:
+            return data
+        filled = np.full(self.size // 2, self.fill, np.uint16).view(np.uint8)
+        filled.reshape(-1, self.unit)[self.inside] = data.reshape(-1, self.unit)
+        return filled
+
+    def write(self, data: Array) -> None:
+        if self.inside is not None:
+            data = data.reshape(-1, self.unit)[self.inside].reshape(-1)
+        self.region.write(self.offsets, self.unit, data)
+
+
+class BulkLoad:
+    """A copy into shared memory that reports to an mbarrier. Until it lands, its destination holds poison."""
+
+    def __init__(self, source: Pieces, destination: Pieces, origin: Origin) -> None:
+        self.source = source
+        self.destination = destination
+        self.origin = origin
+        destination.write(poisoned_bytes(destination.size))
+
+    def land(self) -> int:
+        """Returns the number of bytes delivered."""
+        self.destination.write(self.source.read())
+        return self.destination.size
+
+
+class BulkStore:
+    """A copy out of shared memory. Its read and its write are waited for separately."""
+
+    def __init__(self, source: Pieces, destination: Pieces, origin: Origin) -> None:
+        self.source = source
+        self.destination = destination
+        self.origin = origin
+        self._data = np.empty(0, np.uint8)
+
+    def read(self) -> None:
+        self._data = self.source.read()
+
+    def write(self) -> None:
+        self.destination.write(self._data)
+
+
+@dataclass(frozen=True)
+class LaneCopy:
+    """A `cp.async`: each lane copies `lengths` bytes to shared memory, and pads them with zeros to `size`."""
+
+    sources: Array
+    destinations: Array
+    lengths: Array
+    size: int
+
+
+class CommitGroups(Generic[Operation]):
+    """A warp's operations in flight, in the groups that each of its threads commits for itself."""
+
+    def __init__(self) -> None:
+        self._committed = np.zeros(WARP_SIZE, np.int64)
+        self._entries: list[tuple[Operation, int, Array]] = []  # With its lanes, and its group number in each.
+
+    def __iter__(self) -> Iterator[Operation]:
+        return (operation for operation, _, _ in self._entries)
+
+    def add(self, operation: Operation, lanes: int) -> None:
+        self._entries.append((operation, lanes, self._committed))
+
+    def commit(self, lanes: int) -> None:
+        self._committed = self._committed + flags_of(lanes)
+
+    def retire(self, lanes: int, allowed: int) -> list[tuple[Operation, int]]:
+        """Removes what these lanes committed before their `allowed` latest groups, each with the lanes concerned."""
+        due, kept = [], []
+        for operation, owners, groups in self._entries:
+            done = owners & lanes and owners & lanes & mask_of(groups < self._committed - allowed)
+            if done:
+                due.append((operation, done))
+            if owners != done:
+                kept.append((operation, owners & ~done, groups))
+        self._entries = kept
+        return due

@@ -1,0 +1,74 @@
+"""Which bytes a TMA copy touches, in the tensor and in shared memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+
+import numpy as np
+
+from mosaicgpu.sim.asynchronous import Pieces
+from mosaicgpu.sim.faults import Fault
+from mosaicgpu.sim.lanes import Array
+from mosaicgpu.sim.memory import Region, swizzled
+from mosaicgpu.sim.tensor_map import Tiling
+
+_CHUNK = 16  # TMA moves 16-byte chunks, and a swizzle permutes them.
+_NAN_FILL = 0x7FF7
+
+
+def box_in_tensor(region: Region, start: int, tiling: Tiling, corner: Sequence[int], *, writes: bool) -> Pieces:
+    """The box at `corner` (outermost first) of the tensor at offset `start`, clipped to the tensor."""
+    region.check("tensor", start, tiling.span, _CHUNK, writes=writes)
+    if corner[-1] * tiling.item_size % _CHUNK:
+        raise Fault(
+            f"misaligned TMA copy: the box at {tuple(corner)} of {region.name} starts "
+            f"{corner[-1] * tiling.item_size} bytes into a row, which is not a multiple of {_CHUNK}"
+        )
+    if writes and min(corner) < 0:
+        raise Fault(f"a TMA store to {region.name} starts at {tuple(corner)}; only loads take negative coordinates")
+    start += sum(index * stride for index, stride in zip(corner, tiling.strides, strict=True))
+    if all(0 <= index <= n - size for index, n, size in zip(corner, tiling.shape, tiling.box, strict=True)):
+        return Pieces(region, start + _tensor_offsets(tiling, _CHUNK), _CHUNK)
+    unit = math.gcd(_CHUNK, tiling.shape[-1] * tiling.item_size)  # The tensor's edge may cut a chunk.
+    indices = [index + steps for index, steps in zip(corner, _box_indices(tiling, unit), strict=True)]
+    within = [(index >= 0) & (index < n) for index, n in zip(indices, tiling.shape, strict=True)]
+    inside = reduce(np.logical_and.outer, within).reshape(-1)
+    offsets = start + _tensor_offsets(tiling, unit)[inside]
+    return Pieces(region, offsets, unit, inside, _NAN_FILL if tiling.nan_fill else 0)
+
+
+def box_in_shared(region: Region, start: int, tiling: Tiling) -> Pieces:
+    """A box lies densely in row-major order, and is then swizzled by its address."""
+    size = math.prod(tiling.box) * tiling.item_size
+    if tiling.row_bytes < tiling.swizzle:
+        raise Fault(
+            f"the box has rows of {tiling.row_bytes} bytes under a swizzle of {tiling.swizzle}, "
+            "and the manual does not say where those lie",
+            hint="make the box as wide as the swizzle.",
+        )
+    region.check("TMA copy", start, size, 128)
+    return Pieces(region, _shared_offsets(start, size, tiling.swizzle), _CHUNK)
+
+
+def linear_span(region: Region, start: int, size: int, *, writes: bool) -> Pieces:
+    if size % _CHUNK or not size:
+        raise Fault(f"a bulk copy of {size} bytes is not a positive multiple of {_CHUNK}")
+    region.check("bulk copy", start, size, _CHUNK, writes=writes)
+    return Pieces(region, np.arange(start, start + size, _CHUNK), _CHUNK)
+
+
+def _box_indices(tiling: Tiling, unit: int) -> list[Array]:
+    return [*map(np.arange, tiling.box[:-1]), np.arange(0, tiling.box[-1], unit // tiling.item_size)]
+
+
+@lru_cache(maxsize=64)
+def _tensor_offsets(tiling: Tiling, unit: int) -> Array:
+    steps = [index * stride for index, stride in zip(_box_indices(tiling, unit), tiling.strides, strict=True)]
+    return reduce(np.add.outer, steps).reshape(-1)
+
+
+@lru_cache(maxsize=256)
+def _shared_offsets(start: int, size: int, swizzle: int) -> Array:
+    return swizzled(np.arange(start, start + size, _CHUNK), swizzle)

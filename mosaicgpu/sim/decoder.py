@@ -1,0 +1,231 @@
+"""What an instruction family uses to turn one statement into a closure, and the table of families."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from mosaicgpu.sim.faults import Fault
+from mosaicgpu.sim.lanes import ALL_LANES, TYPE_BITS, UNSIGNED, Array, integer_dtype
+from mosaicgpu.sim.machine import Warp
+from mosaicgpu.sim.memory import WINDOW_BITS, WINDOW_OF_SPACE
+from mosaicgpu.sim.parser import integer_literal, literal_bits
+from mosaicgpu.sim.storage import Storage
+from mosaicgpu.sim.syntax import Address, Operand, Statement
+from mosaicgpu.sim.waits import Wait
+
+EXIT = -1
+
+# None goes on to the next instruction. An integer is where the active lanes jump, or EXIT; a dict gives the lanes
+# that jump to each target.
+Outcome = None | int | dict[int, int] | Wait
+
+# Runs an instruction. It may write its results in all 32 lanes: the interpreter restores the inactive ones.
+Run = Callable[[Warp], Outcome]
+Family = Callable[["Decoder"], Run]
+
+_FAMILIES: dict[str, list[tuple[Collection[str], Family]]] = defaultdict(list)
+
+
+def decodes(*names: str, types: Collection[str] = ()) -> Callable[[Family], Family]:
+    """Registers a family for opcodes that start with one of `names` and, if `types` are given, end in one of them."""
+
+    def register(family: Family) -> Family:
+        for name in names:
+            _FAMILIES[name].append((types, family))
+        return family
+
+    return register
+
+
+class Decoder:
+    """Hands out a statement's modifiers and operands. Whatever its family leaves untaken is an error."""
+
+    def __init__(self, statement: Statement, storage: Storage) -> None:
+        self.statement = statement
+        self.storage = storage
+        self.name = ""
+        self.modifiers: list[str] = []
+        self.writes: list[int] = []
+        self.members: int | None = None  # The slot of a mask of lanes that must run this instruction together.
+        self.targets: list[int] | None = None  # Where it jumps, if it never falls through.
+        self.renames = False
+        self._operands_taken = False
+
+    def decode(self) -> Run:
+        opcode = self.statement.opcode
+        parts = opcode.split(".")
+        for length in range(len(parts), 0, -1):
+            self.name, self.modifiers = ".".join(parts[:length]), parts[length:]
+            for types, family in _FAMILIES.get(self.name, ()):
+                if not types or parts[-1] in types:
+                    run = family(self)
+                    if self.modifiers:
+                        raise Fault(f"unknown modifier .{self.modifiers[0]} in {opcode}")
+                    if not self._operands_taken:
+                        self.operands(0)
+                    return run
+        raise Fault(f"unknown instruction {opcode}")
+
+    # Modifiers
+
+    def option(self, *choices: str) -> str | None:
+        """Takes the first modifier that is one of the choices."""
+        found = next((modifier for modifier in self.modifiers if modifier in choices), None)
+        if found is not None:
+            self.modifiers.remove(found)
+        return found
+
+    def flag(self, name: str) -> bool:
+        return self.option(name) is not None
+
+    def choice(self, *choices: str) -> str:
+        found = self.option(*choices)
+        if found is None:
+            wanted = ("one of " if len(choices) > 1 else "") + ", ".join(f".{choice}" for choice in choices)
+            raise Fault(f"unknown form {self.statement.opcode}: it needs {wanted}")
+        return found
+
+    def space(self, *allowed: str) -> str:
+        """Takes a state space, which is "generic" when none is written. "shared" is the block's own."""
+        spellings = {"shared::cta": "shared", "param::entry": "param"}
+        found = self.option(*allowed, *(name for name, space in spellings.items() if space in allowed)) or "generic"
+        return spellings.get(found, found)
+
+    def converge(self, members: Operand | None = None) -> None:
+        """Makes lanes wait here for all the live lanes of a member mask, by default for the whole warp."""
+        self.members = self.storage.constant(ALL_LANES, 32) if members is None else self.source(members, "b32")
+
+    # Operands
+
+    def operands(self, least: int, most: int | None = None) -> Sequence[Any]:
+        """All operands, padded with None up to `most`."""
+        found = self.statement.operands
+        most = least if most is None else most
+        if not least <= len(found) <= most:
+            wanted = least if least == most else f"{least} to {most}"
+            raise Fault(f"{self.statement.opcode} takes {wanted} operands, not {len(found)}")
+        self._operands_taken = True
+        return [*found, *[None] * (most - len(found))]
+
+    def register_bits(self, operand: Operand) -> int | None:
+        register = self.storage.register(self._scalar(operand), self.statement.scope)
+        return None if register is None else register[1]
+
+    def source(self, operand: Operand, ptx_type: str, *, wider: bool = False) -> int:
+        """The slot of an input. Loads, stores and conversions allow a register that is `wider` than the type."""
+        text, bits = self._scalar(operand), TYPE_BITS[ptx_type]
+        if (slot := self._register(text, bits, wider)) is not None:
+            return slot
+        if (value := literal_bits(text, ptx_type)) is not None:
+            return self.storage.constant(value, bits)
+        return self.storage.named_value(text, bits)
+
+    def destination(self, operand: Operand | None, ptx_type: str, *, wider: bool = False) -> int:
+        """The slot of a result. `_` and None stand for a result that nobody wants."""
+        bits = TYPE_BITS[ptx_type]
+        if operand is None or operand == "_":
+            return self.storage.scratch(("_", bits), bits)
+        slot = self._register(self._scalar(operand), bits, wider)
+        if slot is None:
+            raise Fault(f"{operand} is not a declared register")
+        self.writes.append(slot)
+        return slot
+
+    def pair(self, operand: Operand) -> tuple[str, str | None]:
+        """The halves of `a|b`, of which the second is optional."""
+        first, _, second = self._scalar(operand).partition("|")
+        return first, second or None
+
+    def predicate(self, operand: Operand) -> Callable[[Warp], Array]:
+        """Reads a predicate that may be negated with `!`."""
+        text = self._scalar(operand)
+        slot = self.source(text.removeprefix("!"), "pred")
+        if text.startswith("!"):
+            return lambda warp: ~warp.registers[slot]
+        return lambda warp: warp.registers[slot]
+
+    def immediate(self, operand: Operand, allowed: Collection[int] = range(1 << 32)) -> int:
+        value = integer_literal(self._scalar(operand))
+        if value is None or value not in allowed:
+            raise Fault(f"{operand} is not a constant that {self.name} accepts here")
+        return value
+
+    def vector(self, operand: Operand, length: int) -> tuple[str, ...]:
+        items = operand if isinstance(operand, tuple) else (self._scalar(operand),)
+        if len(items) != length:
+            raise Fault(f"{self.statement.opcode} needs a vector of {length} here, not of {len(items)}")
+        return items
+
+    def address(self, operand: Operand, space: str, *, coordinates: int = 0) -> Callable[[Warp], Array]:
+        """Reads the addresses of the active lanes, as int64."""
+        if not isinstance(operand, Address) or len(operand.coordinates) != coordinates:
+            extra = f" and {coordinates} coordinates" if coordinates else ""
+            raise Fault(f"{self.statement.opcode} needs an address{extra} in brackets")
+        offset = operand.offset
+        variable = self.storage.variables.get(operand.base)
+        if variable is not None and space == "generic":
+            offset += WINDOW_OF_SPACE.get(variable.space, 0) << WINDOW_BITS
+        bits = 32 if self.register_bits(operand.base) == 32 else 64
+        slot, addend = self.source(operand.base, f"b{bits}"), UNSIGNED[bits](offset % (1 << bits))
+        return lambda warp: (warp.values(slot) + addend).astype(np.int64)
+
+    def label(self, operand: Operand) -> int:
+        name = self._scalar(operand)
+        for scope in self.statement.scope.outwards():
+            if name in scope.labels:
+                return scope.labels[name]
+        raise Fault(f"the label {name} is not defined")
+
+    # Whole instructions
+
+    def lanewise(self, function: Callable[..., Array], result: str, *inputs: str) -> Run:
+        """The instruction `d = function(a, ...)`. Signed and packed integers arrive as such, all else as raw bits."""
+        target, *operands = self.operands(1 + len(inputs))
+        slots = [self.source(operand, ptx_type) for operand, ptx_type in zip(operands, inputs, strict=True)]
+        if any(integer_dtype(ptx_type) is not UNSIGNED[TYPE_BITS[ptx_type]] for ptx_type in (result, *inputs)):
+            function = _on_typed_values(function, result, inputs)
+        return assign(self.destination(target, result), function, slots)
+
+    def _register(self, name: str, bits: int, wider: bool) -> int | None:
+        register = self.storage.register(name, self.statement.scope)
+        if register is None:
+            return None
+        if register[1] != bits and not (wider and register[1] > bits):
+            raise Fault(f"{name} has {register[1]} bits where {self.statement.opcode} needs {bits}")
+        return register[0]
+
+    def _scalar(self, operand: Operand) -> str:
+        if not isinstance(operand, str):
+            raise Fault(f"{self.statement.opcode} has a vector, an address or nothing where it needs a plain operand")
+        return operand
+
+
+def assign(target: int, function: Callable[..., Array], slots: Sequence[int]) -> Run:
+    """`registers[target] = function(registers[slot], ...)`, spelled out for the commonest case."""
+    if len(slots) == 2:
+        a, b = slots
+
+        def run_binary(warp: Warp) -> None:
+            registers = warp.registers
+            registers[target] = function(registers[a], registers[b])
+
+        return run_binary
+
+    def run(warp: Warp) -> None:
+        registers = warp.registers
+        registers[target] = function(*[registers[slot] for slot in slots])
+
+    return run
+
+
+def no_effect(warp: Warp) -> None:
+    """For hints, and for fences: accesses take effect one at a time here, which is more than any fence asks for."""
+
+
+def _on_typed_values(function: Callable[..., Array], result: str, inputs: Sequence[str]) -> Callable[..., Array]:
+    raw, dtypes = UNSIGNED[TYPE_BITS[result]], [integer_dtype(ptx_type) for ptx_type in inputs]
+    return lambda *values: function(*map(np.ndarray.view, values, dtypes)).view(raw)

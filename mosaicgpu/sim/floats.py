@@ -1,0 +1,145 @@
+"""Floating-point formats, and correct rounding into them.
+
+Narrow results are computed in float64 and then rounded. Where float64 is itself inexact, it is rounded to odd first,
+which makes the second rounding come out as a single one would.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from mosaicgpu.sim.lanes import UNSIGNED, Array
+
+ROUNDING_MODES = ("rn", "rz", "rm", "rp")
+TO_INTEGRAL: dict[str, Callable[[Array], Array]] = {
+    "rn": np.rint,
+    "rz": np.trunc,
+    "rm": np.floor,
+    "rp": np.ceil,
+    "rna": lambda x: np.trunc(x + np.copysign(0.5, x)),
+}
+
+
+class Format:
+    def __init__(self, dtype: Any, mantissa_bits: int | None = None) -> None:
+        info = ml_dtypes.finfo(dtype)
+        self.dtype = dtype
+        self.bits = int(info.bits)
+        self.raw = UNSIGNED[self.bits]
+        self.sign = self.raw(1 << self.bits - 1)
+        self.smallest_normal = float(info.smallest_normal)
+        self._mantissa_bits = int(info.nmant) if mantissa_bits is None else mantissa_bits
+        self._min_exponent = int(info.minexp)
+        self._padding = int(info.nmant) - self._mantissa_bits
+        self._smallest_normal_bits = self.raw(1 << int(info.nmant))
+        self.largest = float((np.array(info.max, dtype).view(self.raw) >> self._padding << self._padding).view(dtype))
+        self._nan = self.raw((1 << self.bits - 1) - (1 << self._padding))
+        self._table: Array | None = None
+        if self.bits < 32:
+            with np.errstate(invalid="ignore"):
+                self._table = np.arange(1 << self.bits).astype(self.raw).view(dtype).astype(np.float32)
+
+    def decode(self, raw: Array) -> Array:
+        """The exact values: float64 for f64, float32 for all others."""
+        return raw.view(self.dtype) if self._table is None else self._table.take(raw)
+
+    def encode(self, values: Array, mode: str = "rn") -> Array:
+        """Rounds float32 or float64 values. Below 64 bits, every NaN becomes the canonical one, as on the card."""
+        if self.bits == 64:
+            return values.astype(np.float64).view(np.uint64)
+        # ml_dtypes would round a float64 twice, by way of float32.
+        rounds_once = values.dtype == np.float32 or self.dtype in (np.float16, np.float32)
+        if mode != "rn" or self._padding or not rounds_once:
+            values = self._round(values.astype(np.float64), mode)
+        raw = values.astype(self.dtype).view(self.raw)
+        raw[np.isnan(values)] = self._nan
+        return raw
+
+    def flush(self, raw: Array) -> Array:
+        """Turns subnormals into zeros of the same sign."""
+        return np.where(raw & ~self.sign < self._smallest_normal_bits, raw & self.sign, raw)
+
+    def _round(self, values: Array, mode: str) -> Array:
+        last_place = np.maximum(np.frexp(values)[1] - 1, self._min_exponent) - self._mantissa_bits
+        rounded = np.ldexp(TO_INTEGRAL[mode](np.ldexp(values, -last_place)), last_place)
+        # A finite value overflows to infinity only in a direction that the mode rounds in.
+        low = -self.largest if mode in ("rz", "rp") else -np.inf
+        high = self.largest if mode in ("rz", "rm") else np.inf
+        return np.where(np.isinf(values), values, rounded.clip(low, high))
+
+
+FORMATS = {
+    "f64": Format(np.float64),
+    "f32": Format(np.float32),
+    "tf32": Format(np.float32, mantissa_bits=10),
+    "f16": Format(np.float16),
+    "bf16": Format(ml_dtypes.bfloat16),
+    "e4m3": Format(ml_dtypes.float8_e4m3fn),
+    "e5m2": Format(ml_dtypes.float8_e5m2),
+}
+
+
+def format_of(ptx_type: str) -> Format:
+    return FORMATS[ptx_type.removesuffix("x2")]
+
+
+def saturate(values: Array) -> Array:
+    """`.sat` clamps to [+0, 1], and NaN becomes +0."""
+    return np.where(values > 0, np.minimum(values, 1), 0)
+
+
+def rectify(values: Array) -> Array:
+    """`.relu` turns negative values into +0, and keeps NaN."""
+    return np.where(values <= 0, 0, values)
+
+
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """The nearest float64 to a + b, and what it is off by."""
+    total = a + b
+    b_part = total - a
+    return total, (a - (total - b_part)) + (b - b_part)
+
+
+def sum_to_odd(a: Array, b: Array, mode: str) -> Array:
+    """a + b in float64, with its last bit set if it is inexact."""
+    if mode == "rm":  # In this mode alone, an exact cancellation gives -0.
+        return -sum_to_odd(-a, -b, "rp")
+    total, error = two_sum(a, b)
+    inexact = np.abs(error) > 0
+    if not inexact.any():
+        return total
+    truncated = total.view(np.uint64) - (inexact & (np.signbit(error) != np.signbit(total)))
+    return (truncated | inexact).view(np.float64)
+
+
+def redirect(nearest: Array, error: Array, mode: str) -> Array:
+    """Turns a float64 rounded to nearest into one rounded by `mode`, given the sign of (exact - nearest)."""
+    down = (error < 0) & ((mode == "rm") | ((mode == "rz") & (nearest > 0)))
+    up = (error > 0) & ((mode == "rp") | ((mode == "rz") & (nearest < 0)))
+    return np.where(down | up, np.nextafter(nearest, np.where(up, np.inf, -np.inf)), nearest)
+
+
+def exactly_in_f64(function: Callable[..., Any], mode: str, *operands: Array) -> Array:
+    """Rounds a rational function of float64s once. There is no wider type to do it in, so it uses fractions."""
+    nearest = function(*operands)
+    error = np.zeros_like(nearest)
+    for lane, values in enumerate(zip(*(operand.tolist() for operand in operands), strict=True)):
+        if not all(map(math.isfinite, values)):
+            continue
+        try:
+            exact = function(*map(Fraction, values))
+        except ZeroDivisionError:
+            continue
+        try:
+            rounded = float(exact)
+        except OverflowError:
+            rounded = math.inf if exact > 0 else -math.inf
+        if exact or nearest[lane]:  # Otherwise NumPy's zero already has the right sign.
+            nearest[lane], error[lane] = rounded, (exact > rounded) - (exact < rounded)
+    return redirect(nearest, error, mode)

@@ -1,0 +1,143 @@
+"""Barriers for a warp, a block and a cluster, and fences."""
+
+from __future__ import annotations
+
+from mosaicgpu.sim.barriers import LaneBarrier, NumberedBarrier
+from mosaicgpu.sim.decoder import Decoder, Outcome, Run, decodes, no_effect
+from mosaicgpu.sim.faults import Fault
+from mosaicgpu.sim.instructions.access import SCOPES
+from mosaicgpu.sim.instructions.collective import member_masks
+from mosaicgpu.sim.lanes import WARP_SIZE, lanes_of
+from mosaicgpu.sim.machine import Warp
+from mosaicgpu.sim.reports import numbered
+from mosaicgpu.sim.waits import Reason, Wait
+
+_BARRIERS_PER_BLOCK = 16
+
+
+@decodes("bar", "barrier")
+def _block_barrier(d: Decoder) -> Run:
+    d.flag("cta")
+    waits = d.choice("sync", "arrive") == "sync"
+    if d.name == "bar" or d.flag("aligned"):
+        d.converge()
+    which, count = d.operands(1 if waits else 2, 2)
+    number_slot, count_slot = d.source(which, "u32"), None if count is None else d.source(count, "u32")
+
+    def run(warp: Warp) -> Outcome:
+        block, number = warp.block, warp.uniform(number_slot, "the barrier's number")
+        threads = None if count_slot is None else warp.uniform(count_slot, "the barrier's thread count")
+        if number >= _BARRIERS_PER_BLOCK:
+            raise Fault(f"there is no barrier {number}; a block has {_BARRIERS_PER_BLOCK}")
+        if threads is not None and (threads % WARP_SIZE or not threads):
+            raise Fault(f"barrier {number} is given {threads} threads, which is not a positive multiple of {WARP_SIZE}")
+        if number not in block.barriers:
+            block.barriers[number] = NumberedBarrier(block, number)
+        barrier = block.barriers[number]
+        generation = barrier.generation
+        barrier.arrive(warp, threads)
+        if not waits:
+            return None
+        # Even the last warp to arrive gives way, so that it is not always the first to leave.
+        return Wait(
+            Reason.BARRIER,
+            lambda: barrier.generation != generation,
+            lambda: (
+                f"waits at barrier {number}, "
+                f"where {barrier.arrived_threads} of {barrier.expected_threads} threads have arrived"
+            ),
+            took_effect=True,
+        )
+
+    return run
+
+
+@decodes("bar.warp.sync")
+def _warp_barrier(d: Decoder) -> Run:
+    """Lanes may meet from different copies of this instruction, so convergence alone would not do."""
+    slot = d.source(d.operands(1)[0], "b32")
+
+    def run(warp: Warp) -> Outcome:
+        member_masks(warp, slot)
+        lanes = warp.active
+        if lanes == warp.alive:
+            return None
+        members = warp.uniform(slot, "the member mask")
+        if members not in warp.lane_barriers:
+            warp.lane_barriers[members] = LaneBarrier([(warp, members)])
+        barrier = warp.lane_barriers[members]
+        barrier.arrive(warp, lanes)
+        return Wait(
+            Reason.BARRIER,
+            lambda: barrier.has_released(warp, lanes),
+            lambda: f"waits at bar.warp.sync for its {numbered('lane', lanes_of(barrier.missing[warp]))}",
+            took_effect=True,
+        )
+
+    return run
+
+
+@decodes("barrier.cluster.arrive")
+def _cluster_arrive(d: Decoder) -> Run:
+    d.option("release", "relaxed")
+    if d.flag("aligned"):
+        d.converge()
+
+    def run(warp: Warp) -> None:
+        if warp.at_cluster_barrier & warp.active:
+            raise Fault("a thread arrives at the cluster barrier twice without waiting in between")
+        warp.at_cluster_barrier |= warp.active
+        warp.block.cluster.barrier.arrive(warp, warp.active)
+
+    return run
+
+
+@decodes("barrier.cluster.wait")
+def _cluster_wait(d: Decoder) -> Run:
+    d.flag("acquire")
+    if d.flag("aligned"):
+        d.converge()
+
+    def run(warp: Warp) -> Outcome:
+        barrier, lanes = warp.block.cluster.barrier, warp.active
+        if lanes & ~warp.at_cluster_barrier:
+            raise Fault("a thread waits at the cluster barrier without having arrived")
+        warp.at_cluster_barrier &= ~lanes
+
+        def describe() -> str:
+            blocks = dict.fromkeys(other.block for other in barrier.missing)
+            late = (f"{numbered('warp', (w.index for w in barrier.missing if w.block is b))} of {b}" for b in blocks)
+            return f"waits at the cluster barrier for {' and '.join(late)}"
+
+        return Wait(Reason.CLUSTER, lambda: barrier.has_released(warp, lanes), describe, took_effect=True)
+
+    return run
+
+
+@decodes("fence")
+def _fence(d: Decoder) -> Run:
+    d.option("mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster")
+    d.option("sc", "acq_rel", "acquire", "release")
+    d.choice(*SCOPES)
+    return no_effect
+
+
+@decodes("fence.proxy")
+def _proxy_fence(d: Decoder) -> Run:
+    proxy = d.choice("alias", "async", "async::generic", "tensormap::generic")
+    if proxy == "async":
+        d.space("global", "shared", "shared::cluster")
+    elif proxy != "alias":
+        acquires = d.choice("acquire", "release") == "acquire"
+        d.choice(*SCOPES)
+        if proxy == "async::generic":
+            d.choice("sync_restrict::shared::cta", "sync_restrict::shared::cluster")
+        elif acquires:
+            d.address(d.operands(2)[0], "generic")
+    return no_effect
+
+
+@decodes("membar")
+def _memory_barrier(d: Decoder) -> Run:
+    d.choice("cta", "gl", "sys")
+    return no_effect

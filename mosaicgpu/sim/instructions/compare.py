@@ -1,0 +1,108 @@
+"""Comparisons and selection."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mosaicgpu.sim.decoder import Decoder, Run, assign, decodes
+from mosaicgpu.sim.floats import format_of
+from mosaicgpu.sim.instructions.bits import BIT_TYPES
+from mosaicgpu.sim.instructions.floating import FLOAT_TYPES, float_reader
+from mosaicgpu.sim.instructions.integer import INTEGER_TYPES
+from mosaicgpu.sim.lanes import TYPE_BITS, UNSIGNED, Array, integer_dtype
+from mosaicgpu.sim.machine import Warp
+
+Test = Callable[[Array, Array], Array]
+
+_EQUALITY: dict[str, Test] = {"eq": np.equal, "ne": np.not_equal}
+_SIGNED: dict[str, Test] = {**_EQUALITY, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
+_UNSIGNED = {**_SIGNED, "lo": _SIGNED["lt"], "ls": _SIGNED["le"], "hi": _SIGNED["gt"], "hs": _SIGNED["ge"]}
+# A test that ends in "u" also holds when an operand is NaN.
+_FLOAT: dict[str, Test] = {
+    **_SIGNED,
+    "ne": lambda a, b: (a < b) | (a > b),
+    "equ": lambda a, b: ~((a < b) | (a > b)),
+    "neu": np.not_equal,
+    "ltu": lambda a, b: ~(a >= b),
+    "leu": lambda a, b: ~(a > b),
+    "gtu": lambda a, b: ~(a <= b),
+    "geu": lambda a, b: ~(a < b),
+    "num": lambda a, b: ~(np.isnan(a) | np.isnan(b)),
+    "nan": lambda a, b: np.isnan(a) | np.isnan(b),
+}
+_COMBINE: dict[str, Test] = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor}
+_COMPARABLE = (*BIT_TYPES, *INTEGER_TYPES, *FLOAT_TYPES)
+
+
+def _test(d: Decoder, kind: str) -> Test:
+    """Compares raw registers. Packed types give two answers a lane, the low half's first."""
+    if kind in FLOAT_TYPES:
+        test, read = _FLOAT[d.choice(*_FLOAT)], float_reader(kind, d.flag("ftz"))
+        return lambda a, b: test(read(a), read(b))
+    tests = {"b": _EQUALITY, "u": _UNSIGNED, "s": _SIGNED}[kind[0]]
+    test, dtype = tests[d.choice(*tests)], integer_dtype(kind)
+    return (lambda a, b: test(a.view(dtype), b.view(dtype))) if kind[0] == "s" else test
+
+
+@decodes("setp")
+def _set_predicate(d: Decoder) -> Run:
+    kind, combiner = d.choice(*_COMPARABLE), d.option(*_COMBINE)
+    test, packed = _test(d, kind), kind.endswith("x2")
+    targets, left, right, *rest = d.operands(4 if combiner else 3)
+    first, second = d.pair(targets)
+    p, a, b = d.destination(first, "pred"), d.source(left, kind), d.source(right, kind)
+    if second is None and combiner is None and not packed:
+        return assign(p, test, (a, b))
+    q, combine, other = d.destination(second, "pred"), _COMBINE[combiner or "and"], d.predicate(*rest or ["1"])
+
+    def run(warp: Warp) -> None:
+        registers, c = warp.registers, other(warp)
+        holds = test(registers[a], registers[b])
+        low, high = (holds[0::2], holds[1::2]) if packed else (holds, ~holds)
+        registers[p], registers[q] = combine(low, c), combine(high, c)
+
+    return run
+
+
+@decodes("set")
+def _set(d: Decoder) -> Run:
+    """Truth is 1.0 in a floating-point result, and all ones in an integer."""
+    result = d.choice("u16", "s16", "u32", "s32", "f32", "f16", "bf16", "f16x2", "bf16x2")
+    kind, combiner = d.choice(*_COMPARABLE), d.option(*_COMBINE)
+    test, count = _test(d, kind), 2 if kind.endswith("x2") else 1
+    target, left, right, *rest = d.operands(4 if combiner else 3)
+    slot, a, b = d.destination(target, result), d.source(left, kind), d.source(right, kind)
+    combine, other = _COMBINE[combiner or "and"], d.predicate(*rest or ["1"])
+    raw, element = UNSIGNED[TYPE_BITS[result]], UNSIGNED[TYPE_BITS[result] // count]
+    truth = format_of(result).encode(np.ones(1)) if result in FLOAT_TYPES else ~np.zeros(1, element)
+
+    def run(warp: Warp) -> None:
+        registers = warp.registers
+        registers[slot] = (combine(test(registers[a], registers[b]), other(warp).repeat(count)) * truth).view(raw)
+
+    return run
+
+
+@decodes("selp")
+def _select(d: Decoder) -> Run:
+    kind = d.choice(*BIT_TYPES, *INTEGER_TYPES, "f32", "f64")
+    raw = kind if kind[0] == "f" else f"b{TYPE_BITS[kind]}"
+    return d.lanewise(lambda a, b, condition: np.where(condition, a, b), raw, raw, raw, "pred")
+
+
+@decodes("testp")
+def _classify(d: Decoder) -> Run:
+    kind = d.choice("f32", "f64")
+    form = format_of(kind)
+    tests: dict[str, Callable[[Array], Array]] = {
+        "finite": np.isfinite,
+        "infinite": np.isinf,
+        "number": lambda x: ~np.isnan(x),
+        "notanumber": np.isnan,
+        "normal": lambda x: np.isfinite(x) & ((x == 0) | (np.abs(x) >= form.smallest_normal)),  # Zero counts in PTX.
+        "subnormal": lambda x: (x != 0) & (np.abs(x) < form.smallest_normal),
+    }
+    test = tests[d.choice(*tests)]
+    return d.lanewise(lambda a: test(form.decode(a)), "pred", kind)

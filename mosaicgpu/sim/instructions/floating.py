@@ -1,0 +1,174 @@
+"""Floating-point arithmetic. Approximate instructions give the correctly rounded result, which meets any bound."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from mosaicgpu.sim import floats
+from mosaicgpu.sim.decoder import Decoder, Run, decodes
+from mosaicgpu.sim.floats import ROUNDING_MODES, format_of
+from mosaicgpu.sim.lanes import TYPE_BITS, UNSIGNED, Array
+
+_HALF_TYPES = ("f16", "f16x2", "bf16", "bf16x2")
+FLOAT_TYPES = ("f32", "f64", *_HALF_TYPES)
+
+_RATIONAL: dict[str, tuple[int, Callable[..., Any]]] = {
+    "add": (2, operator.add),
+    "sub": (2, operator.sub),
+    "mul": (2, operator.mul),
+    "div": (2, operator.truediv),
+    "rcp": (1, lambda a: 1 / a),
+    "fma": (3, lambda a, b, c: a * b + c),
+}
+_APPROXIMATE: dict[str, tuple[tuple[str, ...], Callable[[Array], Array]]] = {
+    "ex2": (("f32", *_HALF_TYPES), np.exp2),
+    "tanh": (("f32", *_HALF_TYPES), np.tanh),
+    "lg2": (("f32",), np.log2),
+    "sin": (("f32",), np.sin),
+    "cos": (("f32",), np.cos),
+    "sqrt": (("f32",), np.sqrt),
+    "rcp": (("f32", "f64"), np.reciprocal),
+    "rsqrt": (("f32", "f64"), lambda x: 1 / np.sqrt(x)),
+}
+
+
+def float_reader(kind: str, flushes: bool) -> Callable[[Array], Array]:
+    """From a register to its values, two for each lane if the type is packed."""
+    form = format_of(kind)
+    if flushes:
+        return lambda raw: form.decode(form.flush(raw.view(form.raw)))
+    return (lambda raw: form.decode(raw.view(form.raw))) if kind.endswith("x2") else form.decode
+
+
+def _on_values(d: Decoder, kind: str, arity: int, function: Callable[..., Array], mode: str = "rn") -> Run:
+    """The instruction that decodes its operands, applies `function` and rounds, all under its `.ftz`."""
+    form, flushes, register = format_of(kind), d.flag("ftz"), UNSIGNED[TYPE_BITS[kind]]
+    read = float_reader(kind, flushes)
+
+    def compute(*operands: Array) -> Array:
+        raw = form.encode(function(*map(read, operands)), mode)
+        return (form.flush(raw) if flushes else raw).view(register)
+
+    return d.lanewise(compute, *[kind] * (1 + arity))
+
+
+def _wide(values: Array) -> Array:
+    return values.astype(np.float64)
+
+
+def _rounding(d: Decoder, kind: str, *, optional: bool) -> str:
+    modes = ("rn",) if kind in _HALF_TYPES else ROUNDING_MODES
+    return (d.option(*modes) or "rn") if optional else d.choice(*modes)
+
+
+def _before_rounding(name: str, kind: str, mode: str) -> Callable[..., Array]:
+    """Computes a value that rounds to the same result as the exact one would."""
+    plain = _RATIONAL[name][1]
+    if mode == "rn" and name != "fma" and kind in ("f32", "f64"):
+        return plain
+    if kind == "f64":
+        return lambda *operands: _rational_f64(name, mode, *operands)
+    if name == "fma":
+        return lambda a, b, c: floats.sum_to_odd(_wide(a) * b, _wide(c), mode)
+    if name in ("add", "sub"):
+        return lambda a, b: floats.sum_to_odd(_wide(a), _wide(b if name == "add" else -b), mode)
+    # A float64 holds a product exactly, and a quotient closely enough never to land on a rounding boundary by error.
+    return lambda *operands: plain(*map(_wide, operands))
+
+
+def _rational_f64(name: str, mode: str, *operands: Array) -> Array:
+    if mode == "rm" and name in ("add", "sub", "fma"):  # In this mode alone, an exact cancellation gives -0.
+        first, *middle, last = operands
+        return -_rational_f64(name, "rp", -first, *middle, -last)
+    result = floats.exactly_in_f64(_RATIONAL[name][1], mode, *operands)
+    if name == "fma":  # A finite product never overflows inside an fma.
+        a, b, c = operands
+        return np.where(np.isinf(c) & np.isfinite(a) & np.isfinite(b), c, result)
+    return result
+
+
+@decodes("add", "sub", "mul", "fma", "mad", types=FLOAT_TYPES)
+def _arithmetic(d: Decoder) -> Run:
+    name, kind = "fma" if d.name == "mad" else d.name, d.choice(*FLOAT_TYPES)
+    arity, mode = _RATIONAL[name][0], _rounding(d, kind, optional=name != "fma")
+    function = _before_rounding(name, kind, mode)
+    if kind in ("f32", "f16", "f16x2") and d.flag("sat"):
+        return _on_values(d, kind, arity, lambda *values: floats.saturate(function(*values)), mode)
+    if name == "fma" and kind in _HALF_TYPES and d.flag("relu"):
+        return _on_values(d, kind, arity, lambda *values: floats.rectify(function(*values)), mode)
+    return _on_values(d, kind, arity, function, mode)
+
+
+@decodes("div", "rcp", types=("f32", "f64"))
+def _divide(d: Decoder) -> Run:
+    kind = d.choice("f32", "f64")
+    mode = "rn" if d.name == "div" and kind == "f32" and d.flag("full") else d.choice(*ROUNDING_MODES)
+    return _on_values(d, kind, _RATIONAL[d.name][0], _before_rounding(d.name, kind, mode), mode)
+
+
+@decodes("div.approx")
+def _divide_approximately(d: Decoder) -> Run:
+    """The card multiplies by a reciprocal, which is flushed to zero for a huge divisor."""
+    return _on_values(d, d.choice("f32"), 2, lambda a, b: np.where(np.abs(b) > 2.0**126, a * np.copysign(0, b), a / b))
+
+
+@decodes("sqrt")
+def _square_root(d: Decoder) -> Run:
+    kind, mode = d.choice("f32", "f64"), d.choice(*ROUNDING_MODES)
+
+    def root(values: Array) -> Array:
+        nearest = np.sqrt(_wide(values))
+        if kind == "f32" or mode == "rn":
+            return nearest
+        pairs = zip(values.tolist(), nearest.tolist(), strict=True)
+        gaps = [Fraction(x) - Fraction(r) ** 2 if 0 < x < np.inf else 0 for x, r in pairs]
+        return floats.redirect(nearest, np.array([(gap > 0) - (gap < 0) for gap in gaps]), mode)
+
+    return _on_values(d, kind, 1, root, mode)
+
+
+@decodes(*(f"{name}.approx" for name in _APPROXIMATE))
+def _approximate(d: Decoder) -> Run:
+    types, function = _APPROXIMATE[d.name.removesuffix(".approx")]
+    return _on_values(d, d.choice(*types), 1, lambda values: function(_wide(values)))
+
+
+@decodes("min", "max", types=FLOAT_TYPES)
+def _extreme(d: Decoder) -> Run:
+    kind, is_min, keeps_nan = d.choice(*FLOAT_TYPES), d.name == "min", d.flag("NaN")
+    pick = (np.minimum if is_min else np.maximum) if keeps_nan else (np.fmin if is_min else np.fmax)
+
+    def extreme(a: Array, b: Array) -> Array:
+        """-0 is less than +0."""
+        return np.where(a == b, np.where(np.signbit(a) == is_min, a, b), pick(a, b))
+
+    def extreme_magnitude(a: Array, b: Array) -> Array:
+        magnitude = pick(np.abs(a), np.abs(b))
+        return np.where(np.signbit(a) != np.signbit(b), -magnitude, magnitude)
+
+    return _on_values(d, kind, 2, extreme_magnitude if d.flag("xorsign") and d.choice("abs") else extreme)
+
+
+@decodes("abs", "neg", types=FLOAT_TYPES)
+def _sign(d: Decoder) -> Run:
+    kind, flushes, negates = d.choice(*FLOAT_TYPES), d.flag("ftz"), d.name == "neg"
+    form = format_of(kind)
+
+    def change_sign(register: Array) -> Array:
+        raw = form.flush(register.view(form.raw)) if flushes else register.view(form.raw)
+        return (raw ^ form.sign if negates else raw & ~form.sign).view(register.dtype)
+
+    return d.lanewise(change_sign, kind, kind)
+
+
+@decodes("copysign")
+def _copy_sign(d: Decoder) -> Run:
+    """Unlike C's function, this takes the sign from its first operand."""
+    kind = d.choice("f32", "f64")
+    sign = format_of(kind).sign
+    return d.lanewise(lambda a, b: a & sign | b & ~sign, kind, kind, kind)

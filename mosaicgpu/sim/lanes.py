@@ -1,0 +1,77 @@
+"""Values over the lanes of a warp, and sets of lanes.
+
+A register's value is an array of 32 unsigned integers (booleans for a predicate). An instruction replaces the array
+and never changes it, so registers may share one. A set of lanes is a 32-bit mask in a Python integer.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+WARP_SIZE = 32
+ALL_LANES = (1 << WARP_SIZE) - 1
+LANE_IDS = np.arange(WARP_SIZE)
+
+UNSIGNED: dict[int, Any] = {1: np.bool_, 8: np.uint8, 16: np.uint16, 32: np.uint32, 64: np.uint64}
+SIGNED: dict[int, Any] = {8: np.int8, 16: np.int16, 32: np.int32, 64: np.int64}
+
+# Repeated to any width, this is a NaN in f16, bf16, f32 and f64, and an unlikely integer.
+POISON = 0xFFF7
+
+TYPE_BITS = {
+    "pred": 1,
+    **{f"{kind}{bits}": bits for kind in "bus" for bits in (8, 16, 32, 64)},
+    **dict.fromkeys(("f16", "bf16", "e4m3x2", "e5m2x2"), 16),
+    **dict.fromkeys(("f32", "tf32", "f16x2", "bf16x2", "u16x2", "s16x2"), 32),
+    "f64": 64,
+}
+
+
+def integer_dtype(ptx_type: str) -> Any:
+    """The NumPy type of one element of a PTX type: signed for `.s*`, raw bits for all others."""
+    bits = 16 if ptx_type in ("u16x2", "s16x2") else TYPE_BITS[ptx_type]
+    return (SIGNED if ptx_type[0] == "s" else UNSIGNED)[bits]
+
+
+def poisoned_bytes(count: int) -> Array:
+    return np.full((count + 1) // 2, POISON, np.uint16).view(np.uint8)[:count]
+
+
+def poisoned_register(bits: int) -> Array:
+    if bits == 1:
+        return np.zeros(WARP_SIZE, np.bool_)
+    return poisoned_bytes(WARP_SIZE * bits // 8).view(UNSIGNED[bits])
+
+
+def splat(value: int, bits: int) -> Array:
+    """One integer in every lane, wrapped to the register's width."""
+    return np.full(WARP_SIZE, value != 0 if bits == 1 else value & ((1 << bits) - 1), UNSIGNED[bits])
+
+
+def mask_of(predicate: Array) -> int:
+    return _mask_of_bytes(predicate.tobytes())
+
+
+@lru_cache(maxsize=4096)
+def _mask_of_bytes(flags: bytes) -> int:
+    return sum(1 << lane for lane, flag in enumerate(flags) if flag)
+
+
+@lru_cache(maxsize=4096)
+def flags_of(mask: int) -> Array:
+    return (mask >> LANE_IDS & 1).astype(np.bool_)
+
+
+@lru_cache(maxsize=4096)
+def lanes_of(mask: int) -> Array:
+    return np.flatnonzero(flags_of(mask))
+
+
+def first_lane(mask: int) -> int:
+    return (mask & -mask).bit_length() - 1

@@ -1,0 +1,136 @@
+"""The state of a running launch: its clusters, their blocks, and their warps."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from mosaicgpu.sim.asynchronous import BulkStore, CommitGroups, LaneCopy
+from mosaicgpu.sim.barriers import LaneBarrier, MBarrier, NumberedBarrier
+from mosaicgpu.sim.faults import Fault
+from mosaicgpu.sim.lanes import ALL_LANES, WARP_SIZE, Array, lanes_of
+from mosaicgpu.sim.memory import RANK_SHIFT, LocalMemory, Region, SharedMemory
+from mosaicgpu.sim.repetition import RepetitionDetector
+from mosaicgpu.sim.symbols import Symbols
+from mosaicgpu.sim.tensor_core import WARPS_PER_GROUP, Warpgroup
+from mosaicgpu.sim.waits import Wait
+
+if TYPE_CHECKING:
+    from mosaicgpu.sim.program import Program
+
+Dim3 = tuple[int, ...]  # x, y, z
+
+
+def unflatten(index: Any, extents: Dim3) -> Dim3:
+    return index % extents[0], index // extents[0] % extents[1], index // (extents[0] * extents[1])
+
+
+@dataclass
+class Launch:
+    program: Program
+    symbols: Symbols
+    grid: Dim3
+    block: Dim3
+    cluster: Dim3
+    shared_bytes: int
+    registers_per_thread: int
+    parameters: Region
+    buffers: list[Region]
+    milestones: int = 0  # Completed mbarrier phases and finished warps: proof that polling is worth going on with.
+
+    @property
+    def cluster_grid(self) -> Dim3:
+        return tuple(blocks // size for blocks, size in zip(self.grid, self.cluster, strict=True))
+
+
+class Cluster:
+    def __init__(self, launch: Launch, number: int) -> None:
+        self.index = unflatten(number, launch.cluster_grid)
+        self.blocks = [Block(launch, self, rank) for rank in range(math.prod(launch.cluster))]
+        self.warps = [warp for block in self.blocks for warp in block.warps]
+        self.barrier = LaneBarrier((warp, ALL_LANES) for warp in self.warps)
+
+    def running_block(self, rank: int, address: int) -> Block:
+        """The block whose shared memory a peer is about to touch, at an address of any rank."""
+        if not 0 <= rank < len(self.blocks):
+            raise Fault(f"there is no block of rank {rank} in a cluster of {len(self.blocks)}")
+        block = self.blocks[rank]
+        if not block.running_warps:
+            place = block.shared.describe((address - block.shared.base) % (1 << RANK_SHIFT))
+            raise Fault(
+                f"access to {place} in {block}, which has exited",
+                hint="keep each block alive with a cluster barrier until its peers are done with its shared memory.",
+            )
+        return block
+
+
+class Block:
+    def __init__(self, launch: Launch, cluster: Cluster, rank: int) -> None:
+        self.launch = launch
+        self.cluster = cluster
+        self.rank = rank
+        self.index_in_cluster = unflatten(rank, launch.cluster)
+        self.index = tuple(cluster.index[i] * launch.cluster[i] + self.index_in_cluster[i] for i in range(3))
+        self.shared = SharedMemory(rank, launch.program.dynamic_shared_start, launch.shared_bytes, launch.symbols)
+        self.mbarriers: dict[int, MBarrier] = {}  # By offset.
+        self.barriers: dict[int, NumberedBarrier] = {}
+        self.free_registers = 0  # What `setmaxnreg.dec` has given up and `setmaxnreg.inc` has not yet taken.
+        threads = math.prod(launch.block)
+        self.running_warps = -(-threads // WARP_SIZE)
+        self.warpgroups = [Warpgroup() for _ in range(0, self.running_warps, WARPS_PER_GROUP)]
+        self.warps = [Warp(self, i, min(WARP_SIZE, threads - i * WARP_SIZE)) for i in range(self.running_warps)]
+
+    def __str__(self) -> str:
+        used = max((axis + 1 for axis in range(3) if self.launch.grid[axis] > 1), default=1)
+        return f"block {self.index[0] if used == 1 else self.index[:used]}"
+
+
+@dataclass(eq=False, slots=True)
+class Path:
+    """Lanes of one warp that are at the same instruction."""
+
+    pc: int
+    lanes: int
+    wait: Wait | None = None
+    timed_out: bool = False
+
+
+class Warp:
+    def __init__(self, block: Block, index: int, threads: int) -> None:
+        program = block.launch.program
+        self.block = block
+        self.index = index
+        self.alive = self.active = (1 << threads) - 1  # `active` lanes are those running the current instruction.
+        self.paths = [Path(0, self.alive)]
+        self.timed_out = False  # Whether the current instruction is a wait that has been told to give up.
+        self.jumps = 0
+        self.repetition = RepetitionDetector()
+        self.register_budget = block.launch.registers_per_thread
+        self.local = LocalMemory(program.local_bytes)
+        self.lane_barriers: dict[int, LaneBarrier] = {}  # By member mask.
+        self.at_cluster_barrier = 0  # Lanes that have arrived and not yet waited.
+        self.lane_copies: CommitGroups[LaneCopy] = CommitGroups()
+        self.unread_stores: CommitGroups[BulkStore] = CommitGroups()
+        self.unwritten_stores: CommitGroups[BulkStore] = CommitGroups()
+        self.warpgroup = block.warpgroups[index // WARPS_PER_GROUP]
+        self.mma = self.warpgroup.add_warp()
+        self.registers = list(program.initial_registers)
+        for slot, value_in in program.special_registers:
+            self.registers[slot] = value_in(self)
+
+    @property
+    def lanes(self) -> Array:
+        return lanes_of(self.active)
+
+    def values(self, slot: int) -> Array:
+        """A register's value in the active lanes."""
+        value = self.registers[slot]
+        return value if self.active == ALL_LANES else value[lanes_of(self.active)]
+
+    def uniform(self, slot: int, what: str) -> int:
+        """A register's value, where the hardware needs it to be the same in all active lanes."""
+        values = self.values(slot).tolist()
+        if values.count(values[0]) != len(values):
+            raise Fault(f"{what} differs between the lanes of a warp")
+        return int(values[0])

@@ -1,0 +1,67 @@
+"""A kernel decoded once into closures, ready to be run any number of times, from any number of threads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import mosaicgpu.sim.instructions  # noqa: F401 (fills the table of families)
+from mosaicgpu.sim.decoder import Decoder, Run
+from mosaicgpu.sim.faults import Fault
+from mosaicgpu.sim.ordering import convergence_ranks
+from mosaicgpu.sim.parser import parse
+from mosaicgpu.sim.storage import Storage
+from mosaicgpu.sim.syntax import Module, Origin, Statement
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    run: Run
+    guard: int | None  # The slot of its predicate.
+    guard_negated: bool
+    writes: tuple[int, ...]
+    members: int | None
+    renames: bool
+    successors: tuple[int, ...]
+    origin: Origin
+
+
+class Program:
+    def __init__(self, module: Module) -> None:
+        storage = Storage(module)
+        self.name = module.name
+        self.directives = module.directives
+        self.instructions = [_decode(pc, statement, storage) for pc, statement in enumerate(module.statements)]
+        self.ranks = convergence_ranks([instruction.successors for instruction in self.instructions])
+        self.parameters = [(parameter, storage.addresses[parameter.name]) for parameter in module.parameters]
+        self.parameter_bytes = storage.parameter_bytes
+        self.local_bytes = storage.local_bytes
+        self.dynamic_shared_start = storage.dynamic_shared_start
+        self.globals = storage.globals
+        self.initial_registers = storage.initial_registers
+        self.special_registers = storage.special_registers
+
+
+@lru_cache(maxsize=32)
+def load_program(ptx: str) -> Program:
+    return Program(parse(ptx))
+
+
+def _decode(pc: int, statement: Statement, storage: Storage) -> Instruction:
+    decoder = Decoder(statement, storage)
+    try:
+        run = decoder.decode()
+        guard = None if statement.guard is None else decoder.source(statement.guard.removeprefix("!"), "pred")
+    except Fault as fault:
+        raise statement.origin.refusal(fault.message) from None
+    falls_through = decoder.targets is None or guard is not None
+    return Instruction(
+        run=run,
+        guard=guard,
+        guard_negated=statement.guard is not None and statement.guard.startswith("!"),
+        writes=tuple(decoder.writes),
+        members=decoder.members,
+        renames=decoder.renames,
+        successors=(*(decoder.targets or ()), *([pc + 1] if falls_through else [])),
+        origin=statement.origin,
+    )

@@ -1,0 +1,45 @@
+"""A progress bar for runs that take long enough to be wondered about."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from typing import Any
+
+from tqdm import tqdm
+
+QUIET_SECONDS = 2.0
+
+_first_long_run = threading.Lock()  # Taken once and never released.
+
+
+class Progress:
+    def __init__(self, kernel: str, blocks: int) -> None:
+        self._kernel = kernel
+        self._blocks = blocks
+        self._start = time.monotonic()
+        self._bar: tqdm[Any] | None = None
+
+    def __enter__(self) -> Progress:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def show(self, finished_blocks: int) -> None:
+        if self._bar is not None:
+            self._bar.update(finished_blocks - self._bar.n)
+        elif time.monotonic() - self._start > QUIET_SECONDS:
+            if _first_long_run.acquire(blocking=False):
+                print("mosaicgpu: there is no GPU, so kernels are being simulated on the CPU.", file=sys.stderr)
+            self._bar = tqdm(
+                desc=f"simulating {self._kernel}",
+                total=self._blocks,
+                initial=finished_blocks,
+                unit="block",
+                miniters=0,  # The clock keeps moving while a persistent kernel finishes no block.
+                leave=False,
+                file=sys.stderr,
+            )

@@ -1,0 +1,98 @@
+"""Takes turns among the warps of a few resident clusters, and tells a deadlock from a wait."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import random
+
+from mosaicgpu.sim.interpreter import advance
+from mosaicgpu.sim.machine import Cluster, Launch
+from mosaicgpu.sim.progress import Progress
+from mosaicgpu.sim.reports import deadlock_error
+from mosaicgpu.sim.waits import Reason
+
+_USUAL_RESIDENT_BLOCKS = 4
+_MAX_RESIDENT_BLOCKS = 132  # One on each SM of an H100, for blocks that spin on one another through global memory.
+
+# A polling loop that counts its attempts never repeats its state. It is given up after this many fruitless rounds.
+_MAX_FRUITLESS_ROUNDS = 1000
+
+
+class Scheduler:
+    def __init__(self, launch: Launch, seed: int) -> None:
+        self._launch = launch
+        self._random = random.Random(seed)
+        self._cluster_size = math.prod(launch.cluster)
+        self._cluster_count = math.prod(launch.cluster_grid)
+        self._capacity = max(2, _USUAL_RESIDENT_BLOCKS // self._cluster_size)
+        self._started = 0
+        self._resident: list[Cluster] = []
+        self._milestones = 0
+        self._stalled_states: set[bytes] = set()  # Those since the last milestone.
+
+    def run(self) -> None:
+        with Progress(self._launch.symbols.kernel, self._cluster_count * self._cluster_size) as progress:
+            while self._admit_clusters():
+                warps = [warp for cluster in self._resident for warp in cluster.warps if warp.alive]
+                self._random.shuffle(warps)
+                if not sum(map(advance, warps)):
+                    self._resolve_stall()
+                progress.show((self._started - len(self._resident)) * self._cluster_size)
+
+    def _admit_clusters(self) -> bool:
+        """Replaces the clusters that have finished. Returns whether any is left."""
+        self._resident = [c for c in self._resident if any(block.running_warps for block in c.blocks)]
+        while len(self._resident) < self._capacity and self._started < self._cluster_count:
+            self._resident.append(Cluster(self._launch, self._started))
+            self._started += 1
+        return bool(self._resident)
+
+    def _resolve_stall(self) -> None:
+        """No warp can run. Does what the hardware would still do by itself, or reports a deadlock."""
+        if self._land_loads():
+            return
+        paths = [path for cluster in self._resident for warp in cluster.warps for path in warp.paths]
+        polling = [path for path in paths if path.wait is not None and path.wait.times_out]
+        spinning = any(path.wait is not None and path.wait.reason is Reason.SPINNING for path in paths)
+        if polling and self._polling_may_help():
+            for path in polling:
+                path.timed_out = path.wait is not None and path.wait.reason is Reason.MBARRIER
+                path.wait = None
+        elif spinning and self._has_room_for_more():
+            self._capacity = min(2 * self._capacity, _MAX_RESIDENT_BLOCKS // self._cluster_size)
+        else:
+            raise deadlock_error(self._resident[0])
+
+    def _land_loads(self) -> bool:
+        barriers = [b for c in self._resident for block in c.blocks for b in block.mbarriers.values() if b.loads]
+        for barrier in barriers:
+            barrier.land_oldest_load()
+        return bool(barriers)
+
+    def _has_room_for_more(self) -> bool:
+        return self._started < self._cluster_count and self._capacity < _MAX_RESIDENT_BLOCKS // self._cluster_size
+
+    def _polling_may_help(self) -> bool:
+        if self._milestones != self._launch.milestones:
+            self._milestones = self._launch.milestones
+            self._stalled_states.clear()
+        state = self._fingerprint()
+        if state in self._stalled_states or len(self._stalled_states) >= _MAX_FRUITLESS_ROUNDS:
+            return False
+        self._stalled_states.add(state)
+        return True
+
+    def _fingerprint(self) -> bytes:
+        """A digest of everything that a warp's next steps can depend on."""
+        digest = hashlib.sha1(usedforsecurity=False)
+        for buffer in self._launch.buffers:
+            if buffer.data.flags.writeable:
+                digest.update(buffer.data.data)
+        for block in (block for cluster in self._resident for block in cluster.blocks):
+            digest.update(block.shared.data.data)
+            digest.update(repr([(b.pending, b.transaction_bytes) for b in block.mbarriers.values()]).encode())
+            for warp in block.warps:
+                digest.update(repr(sorted((path.pc, path.lanes) for path in warp.paths)).encode())
+                digest.update(b"".join([value.tobytes() for value in (*warp.registers, warp.local.data)]))
+        return digest.digest()

@@ -1,0 +1,85 @@
+"""Gives every variable an address, and every register, constant and address a slot in the register file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+
+import numpy as np
+
+from mosaicgpu.sim.faults import Fault
+from mosaicgpu.sim.lanes import UNSIGNED, WARP_SIZE, Array, poisoned_register, splat
+from mosaicgpu.sim.machine import Warp
+from mosaicgpu.sim.memory import buffer_address
+from mosaicgpu.sim.special_registers import SPECIAL_REGISTERS, Reader
+from mosaicgpu.sim.syntax import Module, Scope, Variable
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+class Storage:
+    """Since constants have slots too, an instruction reads all its operands in the same way."""
+
+    def __init__(self, module: Module) -> None:
+        self.initial_registers: list[Array] = []
+        self.special_registers: list[tuple[int, Callable[[Warp], Array]]] = []
+        self._slots: dict[Hashable, int] = {}
+        self._poison = {bits: poisoned_register(bits) for bits in UNSIGNED}
+
+        self.variables = {variable.name: variable for variable in (*module.variables, *module.parameters)}
+        self.addresses: dict[str, int] = {}
+        self.parameter_bytes = self._pack(module.parameters)
+        self.local_bytes = _round_up(self._pack(v for v in module.variables if v.space == "local"), 16)
+        shared = [variable for variable in module.variables if variable.space == "shared"]
+        dynamic = [variable for variable in shared if variable.external]
+        static_bytes = self._pack(variable for variable in shared if not variable.external)
+        self.dynamic_shared_start = _round_up(static_bytes, max((v.alignment for v in dynamic), default=1))
+        self.addresses.update((variable.name, self.dynamic_shared_start) for variable in dynamic)
+        self.globals = [variable for variable in module.variables if variable.space in ("global", "const")]
+        self.addresses.update((variable.name, buffer_address(i)) for i, variable in enumerate(self.globals))
+
+    def register(self, name: str, scope: Scope) -> tuple[int, int] | None:
+        """The slot and width of a declared register."""
+        for owner in scope.outwards():
+            if (bits := owner.register_bits(name)) is not None:
+                return self.scratch((owner, name), bits), bits
+        return None
+
+    def scratch(self, key: Hashable, bits: int) -> int:
+        if key not in self._slots:
+            self._slots[key] = len(self.initial_registers)
+            self.initial_registers.append(self._poison[bits])
+        return self._slots[key]
+
+    def constant(self, value: int, bits: int) -> int:
+        fresh = (value, bits) not in self._slots
+        slot = self.scratch((value, bits), bits)
+        if fresh:
+            self.initial_registers[slot] = splat(value, bits)
+        return slot
+
+    def named_value(self, name: str, bits: int) -> int:
+        """The slot of a special register, or of a variable's address in its own space."""
+        if name in SPECIAL_REGISTERS:
+            return self._special(name, bits, SPECIAL_REGISTERS[name])
+        if name not in self.addresses:
+            raise Fault(f"{name} is not a declared register or variable, nor a special register that is simulated")
+        address = self.addresses[name]
+        if self.variables[name].space == "shared":
+            return self._special(name, bits, lambda warp: warp.block.shared.base + address)
+        return self.constant(address, bits)
+
+    def _special(self, name: str, bits: int, read: Reader) -> int:
+        fresh = (name, bits) not in self._slots
+        slot = self.scratch((name, bits), bits)
+        if fresh:
+            self.special_registers.append((slot, lambda warp: np.full(WARP_SIZE, read(warp)).astype(UNSIGNED[bits])))
+        return slot
+
+    def _pack(self, variables: Iterable[Variable]) -> int:
+        end = 0
+        for variable in variables:
+            self.addresses[variable.name] = _round_up(end, variable.alignment)
+            end = self.addresses[variable.name] + variable.size
+        return end

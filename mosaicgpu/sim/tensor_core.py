@@ -1,0 +1,192 @@
+"""wgmma in flight: a warpgroup's queue of products, and the accumulators that they will write.
+
+Issuing a product gives its accumulator registers fresh arrays full of poison, which are filled in when it retires.
+A `mov` shares such an array and so acts as a rename; any other use sees the poison.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mosaicgpu.sim.descriptors import SharedMatrix
+from mosaicgpu.sim.faults import Fault
+from mosaicgpu.sim.floats import FORMATS
+from mosaicgpu.sim.lanes import UNSIGNED, WARP_SIZE, Array, poisoned_bytes
+from mosaicgpu.sim.memory import Region
+
+WARPS_PER_GROUP = 4
+ROWS_PER_WARP = 16
+OPERAND_BITS = {"f16": 16, "bf16": 16, "tf32": 32, "e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8}
+_ACCUMULATOR_DTYPES = {"f32": np.float32, "f16": np.float16, "s32": np.int32}
+
+
+@dataclass(frozen=True)
+class Form:
+    """All that a wgmma's opcode and constants say."""
+
+    n: int
+    d_type: str
+    a_type: str
+    b_type: str
+    negated: bool
+    saturates: bool
+    a_mn_major: bool
+    b_mn_major: bool
+
+
+class Accumulator:
+    """One warp's 16 rows of D, from the first product issued into them until the last one retires."""
+
+    def __init__(self, initial: Sequence[Array], d_type: str) -> None:
+        self.d_type = d_type
+        self.unretired = 0
+        self.storage = poisoned_bytes(4 * WARP_SIZE * len(initial)).view(np.uint32).reshape(-1, WARP_SIZE).copy()
+        self.registers = list(self.storage)
+        self._initial = initial
+        self._matrix: Array | None = None
+        # A lane holds two adjacent columns in rows g and g + 8 of each block of 8 columns. With axes named (block,
+        # half, g, lane % 4, column), a pair of f16 shares a register and wider types take one each.
+        self._dtype = _ACCUMULATOR_DTYPES[d_type]
+        if d_type == "f16":
+            self._register_shape, self._to_matrix = (-1, 2, 8, 4, 2), (1, 2, 0, 3, 4)
+        else:
+            self._register_shape, self._to_matrix = (-1, 2, 2, 8, 4), (1, 3, 0, 4, 2)
+
+    def add(self, product: Array, keeps: bool, saturates: bool) -> None:
+        if keeps:
+            if self._matrix is None:
+                self._matrix = self._as_matrix(np.concatenate(self._initial)).reshape(ROWS_PER_WARP, -1)
+            product = product + self._matrix
+        if saturates:
+            product = product.clip(-(1 << 31), (1 << 31) - 1)
+        self._matrix = product.astype(self._dtype, copy=False)
+        self.unretired -= 1
+        if not self.unretired:
+            self._as_matrix(self.storage)[...] = self._matrix.reshape(2, 8, -1, 4, 2)
+
+    def _as_matrix(self, registers: Array) -> Array:
+        return registers.view(self._dtype).reshape(self._register_shape).transpose(self._to_matrix)
+
+
+class WarpQueue:
+    """One warp's view of its warpgroup's products."""
+
+    def __init__(self) -> None:
+        self.issued = 0
+        self.commits: deque[int] = deque()  # The value of `issued` at each commit that has not been waited for.
+        self._accumulators: list[Accumulator] = []
+        self._partial_renames: dict[int, tuple[Array, Array, Array, Array]] = {}
+
+    def accumulator(self, registers: Sequence[Array], d_type: str) -> Accumulator:
+        """The accumulator in flight that these registers hold, or else a new one that starts from their values."""
+        for found in self._accumulators:
+            same_form = found.d_type == d_type and len(found.registers) == len(registers)
+            if same_form and all(map(operator.is_, found.registers, registers)):
+                break
+        else:
+            found = Accumulator(registers, d_type)
+            self._accumulators.append(found)
+        found.unretired += 1
+        return found
+
+    def note_partial_rename(self, merged: Array, lanes: Array, new: Array, old: Array) -> None:
+        """A `mov` in diverged lanes has to copy, so the copy is made again when its inputs have arrived."""
+        if self._is_in_flight(new) or self._is_in_flight(old):
+            self._partial_renames[id(merged)] = (merged, lanes, new, old)
+
+    def forget(self, accumulator: Accumulator) -> None:
+        self._accumulators.remove(accumulator)
+        renames, self._partial_renames = self._partial_renames, {}
+        for merged, lanes, new, old in renames.values():
+            merged[...] = np.where(lanes, new, old)
+            self.note_partial_rename(merged, lanes, new, old)
+
+    def _is_in_flight(self, value: Array) -> bool:
+        return id(value) in self._partial_renames or any(value.base is a.storage for a in self._accumulators)
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one warp brings to a product."""
+
+    accumulator: Accumulator
+    keeps_accumulator: bool
+    a_registers: Sequence[Array]
+
+
+@dataclass
+class Product:
+    """One wgmma of a whole warpgroup. `a` is None when A comes from registers."""
+
+    form: Form
+    descriptors: tuple[int, ...]
+    a: SharedMatrix | None
+    b: SharedMatrix
+    shares: dict[int, Share] = field(default_factory=dict)  # By the warp's place in the group.
+
+    def multiply(self) -> Array:
+        form = self.form
+        raw = UNSIGNED[OPERAND_BITS[form.a_type]]
+        a = self._a_from_registers().view(raw) if self.a is None else self.a.read(raw)
+        product = _numbers(a, form.a_type) @ _numbers(self.b.read(raw), form.b_type).T
+        return -product if form.negated else product
+
+    def _a_from_registers(self) -> Array:
+        """A lane's four registers lie in rows g and g + 8, first in the lower half of K and then in the upper."""
+        words = np.array([self.shares[place].a_registers for place in range(WARPS_PER_GROUP)])
+        return words.reshape(WARPS_PER_GROUP, 2, 2, 8, 4).transpose(0, 2, 3, 1, 4).reshape(-1, 8)
+
+
+class Warpgroup:
+    """Four warps that issue the same products in the same order. The first to wait for one retires it for all."""
+
+    def __init__(self) -> None:
+        self.queues: list[WarpQueue] = []
+        self._products: deque[Product] = deque()
+        self._retired = 0
+
+    def add_warp(self) -> WarpQueue:
+        self.queues.append(WarpQueue())
+        return self.queues[-1]
+
+    def issue(self, place: int, form: Form, descriptors: tuple[int, ...], shared: Region, share: Share) -> None:
+        if len(self.queues) != WARPS_PER_GROUP:
+            raise Fault(f"wgmma needs a warpgroup of {WARPS_PER_GROUP} warps, and this one has {len(self.queues)}")
+        position = self.queues[place].issued - self._retired
+        if position == len(self._products):
+            rows = WARPS_PER_GROUP * ROWS_PER_WARP
+            a = None if share.a_registers else SharedMatrix.at(shared, descriptors[0], rows, form.a_mn_major)
+            b = SharedMatrix.at(shared, descriptors[-1], form.n, form.b_mn_major)
+            self._products.append(Product(form, descriptors, a, b))
+        product = self._products[position]
+        if product.descriptors != descriptors or product.form != form:
+            raise Fault("the warps of a warpgroup disagree on the shape, types or descriptors of a wgmma")
+        product.shares[place] = share
+        self.queues[place].issued += 1
+
+    def laggards(self, count: int) -> list[int]:
+        """The places of the warps that have yet to issue the first `count` products."""
+        return [place for place, queue in enumerate(self.queues) if queue.issued < count]
+
+    def retire(self, count: int) -> None:
+        while self._retired < count:
+            product = self._products.popleft()
+            for place, rows in enumerate(product.multiply().reshape(WARPS_PER_GROUP, ROWS_PER_WARP, -1)):
+                share = product.shares[place]
+                share.accumulator.add(rows, share.keeps_accumulator, product.form.saturates)
+                if not share.accumulator.unretired:
+                    self.queues[place].forget(share.accumulator)
+            self._retired += 1
+
+
+def _numbers(raw: Array, ptx_type: str) -> Array:
+    if ptx_type in ("s8", "u8"):
+        return (raw.view(np.int8) if ptx_type == "s8" else raw).astype(np.int64)
+    if ptx_type == "tf32":  # The tensor cores ignore the low 13 bits.
+        return (raw & np.uint32(0xFFFFE000)).view(np.float32)
+    return FORMATS[ptx_type].decode(raw)

@@ -1,0 +1,147 @@
+"""Tensor maps: as an argument on the host, and as 128 bytes in simulated memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from mosaicgpu.errors import SimulationError
+from mosaicgpu.sim.faults import Fault
+from mosaicgpu.sim.lanes import Array
+
+TENSOR_MAP_BYTES = 128
+MAX_RANK = 5
+SWIZZLE_WIDTHS = (0, 32, 64, 128)
+
+# The card's encoding is opaque, so this one is our own. Its fields are those of `tensormap.replace`, innermost
+# dimension first.
+ENCODING = np.dtype(
+    {
+        "names": [
+            *("global_address", "global_stride", "global_dim", "box_dim", "element_stride"),
+            *("rank", "elemtype", "interleave_layout", "swizzle_mode", "fill_mode"),
+        ],
+        "formats": ["u8", "4u8", "5u4", "5u4", "5u4", "u1", "u1", "u1", "u1", "u1"],
+        "itemsize": TENSOR_MAP_BYTES,
+    }
+)
+_ITEM_SIZE_OF_ELEMTYPE = {0: 1, 1: 2, 2: 4, 3: 4, 4: 8, 5: 8, 6: 2, 7: 4, 9: 8, 10: 2}
+_FLOAT_ELEMTYPES = {"float16": 6, "float32": 7, "float64": 9, "bfloat16": 10}
+_UNSIGNED_ELEMTYPES = {1: 0, 2: 1, 4: 2, 8: 4}
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """What a tensor map says apart from its address, outermost dimension first. Strides are in bytes."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    item_size: int
+    swizzle: int
+    nan_fill: bool
+
+    @property
+    def span(self) -> int:
+        """The bytes from the tensor's first element to the end of its last."""
+        return sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)) + self.item_size
+
+    @property
+    def row_bytes(self) -> int:
+        return self.box[-1] * self.item_size
+
+    def validate(self) -> None:
+        """The rules of `cuTensorMapEncodeTiled`."""
+        if not 1 <= len(self.shape) <= MAX_RANK:
+            raise Fault(f"its rank is {len(self.shape)}, outside 1 to {MAX_RANK}")
+        if len(self.box) != len(self.shape):
+            raise Fault(f"the box {self.box} does not have the rank of the shape {self.shape}")
+        if not all(1 <= extent <= 1 << 32 for extent in self.shape):
+            raise Fault(f"the shape {self.shape} has an extent outside 1 to 2^32")
+        if self.strides[-1] != self.item_size:
+            raise Fault(f"the last stride is {self.strides[-1]} bytes, not the element's {self.item_size}")
+        for stride in self.strides[:-1]:
+            if stride % 16 or not 0 <= stride < 1 << 40:
+                raise Fault(f"a stride of {stride} bytes is not a multiple of 16 from 0 up to 2^40")
+        if not all(1 <= extent <= 256 for extent in self.box):
+            raise Fault(f"the box {self.box} has an extent outside 1 to 256")
+        if self.row_bytes % 16:
+            raise Fault(f"a row of the box has {self.row_bytes} bytes, which is not a multiple of 16")
+        if self.swizzle not in SWIZZLE_WIDTHS:
+            raise Fault(f"the swizzle is {self.swizzle}, not one of {SWIZZLE_WIDTHS}")
+        if self.swizzle and self.row_bytes > self.swizzle:
+            raise Fault(f"a row of the box has {self.row_bytes} bytes, more than the swizzle's {self.swizzle}")
+
+
+class TensorMap:
+    """A kernel argument that describes an array to the TMA unit.
+
+    Args:
+        array: An array or strided view of rank 1 to 5 whose last axis is contiguous. Stores write it in place.
+        box: The shape that one copy moves, outermost dimension first.
+        swizzle: The width in bytes of the shared-memory swizzle: 0 (none), 32, 64 or 128.
+        nan_fill: Whether elements outside the array load as NaN, not zero.
+
+    Raises:
+        SimulationError: The driver would refuse to encode this map.
+    """
+
+    def __init__(self, array: Array, box: Sequence[int], swizzle: int = 0, nan_fill: bool = False) -> None:
+        self.array = array
+        # NumPy is free to give any stride to an axis of one element.
+        strides = (*array.strides[:-1], array.itemsize) if array.shape[-1:] == (1,) else array.strides
+        self._tiling = Tiling(array.shape, strides, tuple(map(int, box)), array.itemsize, swizzle, nan_fill)
+        try:
+            if array.itemsize not in _UNSIGNED_ELEMTYPES:
+                raise Fault(f"an element has {array.itemsize} bytes, not 1, 2, 4 or 8")
+            if nan_fill and array.dtype.name not in _FLOAT_ELEMTYPES:
+                raise Fault("nan_fill needs a floating-point type of 16 bits or more")
+            self._tiling.validate()
+        except Fault as fault:
+            raise SimulationError(f"invalid tensor map of {array.dtype}{list(array.shape)}: {fault.message}") from None
+
+    def spanned_bytes(self) -> Array:
+        """The array's own memory, gaps between its rows included."""
+        size = self.array.itemsize
+        return as_strided(self.array.view(f"u{size}"), (self._tiling.span // size,), (size,)).view(np.uint8)
+
+    def encode(self, address: int) -> bytes:
+        tiling, rank = self._tiling, self.array.ndim
+        record = np.zeros((), ENCODING)
+        record["global_address"] = address
+        record["global_stride"][: rank - 1] = tiling.strides[-2::-1]
+        record["global_dim"][:rank] = [extent % (1 << 32) for extent in tiling.shape[::-1]]
+        record["box_dim"][:rank] = tiling.box[::-1]
+        record["element_stride"][:rank] = 1
+        record["rank"] = rank - 1
+        record["elemtype"] = _FLOAT_ELEMTYPES.get(self.array.dtype.name, _UNSIGNED_ELEMTYPES[tiling.item_size])
+        record["swizzle_mode"] = SWIZZLE_WIDTHS.index(tiling.swizzle)
+        record["fill_mode"] = tiling.nan_fill
+        return record.tobytes()
+
+
+@lru_cache(maxsize=256)
+def decode_tensor_map(encoded: bytes) -> tuple[int, Tiling]:
+    """The global address and the tiling in the 128 bytes that a copy names."""
+    record = np.frombuffer(encoded, ENCODING)[0]
+    rank, item_size = int(record["rank"]) + 1, _ITEM_SIZE_OF_ELEMTYPE.get(int(record["elemtype"]))
+    plain = not record["interleave_layout"] and (record["element_stride"][:rank] == 1).all()
+    if rank > MAX_RANK or item_size is None or record["swizzle_mode"] >= len(SWIZZLE_WIDTHS) or not plain:
+        raise Fault("the operand is not a tensor map, or one with interleaving, element strides or a converting type")
+    tiling = Tiling(
+        shape=tuple(extent or 1 << 32 for extent in record["global_dim"][:rank][::-1].tolist()),
+        strides=(*record["global_stride"][: rank - 1][::-1].tolist(), item_size),
+        box=tuple(record["box_dim"][:rank][::-1].tolist()),
+        item_size=item_size,
+        swizzle=SWIZZLE_WIDTHS[record["swizzle_mode"]],
+        nan_fill=bool(record["fill_mode"]),
+    )
+    try:
+        tiling.validate()
+    except Fault as fault:
+        raise Fault(f"invalid tensor map: {fault.message}") from None
+    return int(record["global_address"]), tiling

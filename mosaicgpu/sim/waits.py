@@ -1,0 +1,35 @@
+"""What an instruction returns when its lanes cannot go on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum, auto
+
+
+class Reason(IntEnum):
+    """Why lanes wait. A deadlock report lists them in this order, which puts causes before their consequences."""
+
+    REGISTERS = auto()
+    SPINNING = auto()
+    MBARRIER = auto()
+    BARRIER = auto()
+    WARPGROUP = auto()
+    CLUSTER = auto()
+    CONVERGENCE = auto()
+    TIME_SLICE = auto()
+
+
+@dataclass(slots=True)
+class Wait:
+    """Lanes sleep until `ready()`. They then run the instruction again, or the next one if this one `took_effect`."""
+
+    reason: Reason
+    ready: Callable[[], bool]
+    describe: Callable[[], str]
+    took_effect: bool = False
+
+    @property
+    def times_out(self) -> bool:
+        """Whether the lanes are really polling, and so may be woken though nothing has changed."""
+        return self.reason in (Reason.MBARRIER, Reason.SPINNING)
