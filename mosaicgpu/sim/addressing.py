@@ -9,7 +9,14 @@ import numpy as np
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import Array
 from mosaicgpu.sim.machine import Block, Warp
-from mosaicgpu.sim.memory import FIRST_BUFFER_WINDOW, RANK_SHIFT, WINDOW_BITS, WINDOW_OF_SPACE, Region
+from mosaicgpu.sim.memory import (
+    FIRST_BUFFER_WINDOW,
+    MAX_CLUSTER_BLOCKS,
+    RANK_SHIFT,
+    WINDOW_BITS,
+    WINDOW_OF_SPACE,
+    Region,
+)
 
 # A generic address reaches the shared memory of the whole cluster.
 _SPACE_OF_WINDOW = {window: space.replace("shared", "shared::cluster") for space, window in WINDOW_OF_SPACE.items()}
@@ -67,7 +74,7 @@ def _specific(space: str, address: int) -> tuple[str, int]:
 
 def _owner(warp: Warp, space: str, address: int) -> Block:
     block, rank = warp.block, address >> RANK_SHIFT
-    if rank == block.rank or not 0 <= rank < len(block.cluster.blocks):
+    if rank == block.rank or not 0 <= rank < MAX_CLUSTER_BLOCKS:
         return block  # A wild address fails the bounds check of the block's own memory.
     if space == "shared":
         raise Fault(

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from mosaicgpu.sim.decoder import EXIT, Outcome
 from mosaicgpu.sim.exits import exit_lanes
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.lanes import first_lane, flags_of, mask_of
+from mosaicgpu.sim.lanes import first_lane, flags_of, lanes_of, mask_of
 from mosaicgpu.sim.machine import Path, Warp
 from mosaicgpu.sim.program import Instruction
 from mosaicgpu.sim.reports import fault_error, numbered
@@ -90,12 +94,11 @@ def _run_masked(warp: Warp, instruction: Instruction, lanes: int) -> tuple[int, 
     warp.active = active
     outcome = instruction.run(warp)
     warp.active = lanes
+    merge: Callable[..., Any] = partial(np.where, flags_of(active))
     for slot, old in zip(instruction.writes, before, strict=True):
         new = registers[slot]
         if new is not old:
-            registers[slot] = np.where(flags_of(active), new, old)
-            if instruction.renames:
-                warp.mma.note_partial_rename(registers[slot], flags_of(active), new, old)
+            registers[slot] = warp.mma.rename(merge, new, old) if instruction.renames else merge(new, old)
     return active, outcome
 
 
@@ -104,7 +107,7 @@ def _wait_for_lanes(warp: Warp, missing: int) -> Wait:
     return Wait(
         Reason.CONVERGENCE,
         lambda: not missing & warp.alive,
-        lambda: f"waits for its {numbered('lane', np.flatnonzero(flags_of(missing & warp.alive)))} to converge",
+        lambda: f"waits for its {numbered('lane', lanes_of(missing & warp.alive))} to converge",
     )
 
 
@@ -114,7 +117,11 @@ def _split(warp: Warp, path: Path, pc: int, active: int, outcome: int | dict[int
     if path.lanes != active:
         warp.paths.append(Path(pc + 1, path.lanes & ~active))
     if isinstance(outcome, Wait):
-        warp.paths.append(Path(pc + outcome.took_effect, active, outcome))
+        resumed = Path(pc + outcome.took_effect, active)
+        # Lanes that find others gathered here stay runnable, so as to join them and try again.
+        if outcome.reason is not Reason.CONVERGENCE or not any(_can_join(other, resumed) for other in warp.paths):
+            resumed.wait = outcome
+        warp.paths.append(resumed)
     elif outcome == EXIT:
         exit_lanes(warp, active)
     else:

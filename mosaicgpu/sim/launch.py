@@ -11,7 +11,7 @@ import numpy as np
 from mosaicgpu.errors import SimulationError
 from mosaicgpu.sim.lanes import Array
 from mosaicgpu.sim.machine import Dim3, Launch
-from mosaicgpu.sim.memory import MAX_SHARED_BYTES, Region, buffer_address
+from mosaicgpu.sim.memory import MAX_CLUSTER_BLOCKS, MAX_SHARED_BYTES, Region, buffer_address
 from mosaicgpu.sim.program import Program, load_program
 from mosaicgpu.sim.scheduler import Scheduler
 from mosaicgpu.sim.symbols import Symbols
@@ -23,7 +23,6 @@ Argument = Array | np.generic | TensorMap
 _MAX_GRID = ((1 << 31) - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_THREADS = 1024
-_MAX_CLUSTER_BLOCKS = 16
 _REGISTERS_PER_SM = 65536
 
 
@@ -100,12 +99,12 @@ def _block_shape(program: Program, block: Extents) -> Dim3:
 
 
 def _cluster_shape(program: Program, cluster: Extents | None, grid: Dim3) -> Dim3:
-    limits = (_MAX_CLUSTER_BLOCKS,) * 3
+    limits = (MAX_CLUSTER_BLOCKS,) * 3
     declared = program.directives.get("reqnctapercluster")
     shape = _dim3("cluster", (declared or 1) if cluster is None else cluster, limits)
     if declared is not None and shape != _dim3(".reqnctapercluster", declared, limits):
         raise SimulationError(f"cluster={shape} conflicts with the .reqnctapercluster {declared} of {program.name}")
-    limit = min((_MAX_CLUSTER_BLOCKS, *program.directives.get("maxclusterrank", ())))
+    limit = min((MAX_CLUSTER_BLOCKS, *program.directives.get("maxclusterrank", ())))
     if math.prod(shape) > limit:
         raise SimulationError(f"a cluster of {math.prod(shape)} blocks exceeds the limit of {limit}")
     if any(blocks % size for blocks, size in zip(grid, shape, strict=True)):

@@ -51,6 +51,15 @@ class Cluster:
         self.warps = [warp for block in self.blocks for warp in block.warps]
         self.barrier = LaneBarrier((warp, ALL_LANES) for warp in self.warps)
 
+    @property
+    def finished(self) -> bool:
+        return not any(block.running_warps for block in self.blocks)
+
+    def dismantle(self) -> None:
+        """Breaks the reference cycles, so that a large grid does not wait for the collector to get its memory back."""
+        for part in (*self.warps, *self.blocks, self):
+            vars(part).clear()
+
     def running_block(self, rank: int, address: int) -> Block:
         """The block whose shared memory a peer is about to touch, at an address of any rank."""
         if not 0 <= rank < len(self.blocks):

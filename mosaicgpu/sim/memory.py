@@ -19,6 +19,7 @@ FIRST_BUFFER_WINDOW = 4
 # As on the card, a shared address holds the block's rank in its cluster from bit 24 up, and the first KiB is reserved.
 RANK_SHIFT = 24
 SHARED_START = 1024
+MAX_CLUSTER_BLOCKS = 16
 MAX_SHARED_BYTES = 227 * 1024
 
 

@@ -17,6 +17,7 @@ _MAX_RESIDENT_BLOCKS = 132  # One on each SM of an H100, for blocks that spin on
 
 # A polling loop that counts its attempts never repeats its state. It is given up after this many fruitless rounds.
 _MAX_FRUITLESS_ROUNDS = 1000
+_ROUNDS_TO_REPEAT = 8  # One that does not count repeats at once, so the costly comparison can stop after a few.
 
 
 class Scheduler:
@@ -29,7 +30,8 @@ class Scheduler:
         self._started = 0
         self._resident: list[Cluster] = []
         self._milestones = 0
-        self._stalled_states: set[bytes] = set()  # Those since the last milestone.
+        self._fruitless_rounds = 0
+        self._stalled_states: set[bytes] = set()
 
     def run(self) -> None:
         with Progress(self._launch.symbols.kernel, self._cluster_count * self._cluster_size) as progress:
@@ -42,7 +44,9 @@ class Scheduler:
 
     def _admit_clusters(self) -> bool:
         """Replaces the clusters that have finished. Returns whether any is left."""
-        self._resident = [c for c in self._resident if any(block.running_warps for block in c.blocks)]
+        for cluster in [cluster for cluster in self._resident if cluster.finished]:
+            self._resident.remove(cluster)
+            cluster.dismantle()
         while len(self._resident) < self._capacity and self._started < self._cluster_count:
             self._resident.append(Cluster(self._launch, self._started))
             self._started += 1
@@ -55,7 +59,7 @@ class Scheduler:
         paths = [path for cluster in self._resident for warp in cluster.warps for path in warp.paths]
         polling = [path for path in paths if path.wait is not None and path.wait.times_out]
         spinning = any(path.wait is not None and path.wait.reason is Reason.SPINNING for path in paths)
-        if polling and self._polling_may_help():
+        if polling and self._polling_may_help(spinning):
             for path in polling:
                 path.timed_out = path.wait is not None and path.wait.reason is Reason.MBARRIER
                 path.wait = None
@@ -73,15 +77,15 @@ class Scheduler:
     def _has_room_for_more(self) -> bool:
         return self._started < self._cluster_count and self._capacity < _MAX_RESIDENT_BLOCKS // self._cluster_size
 
-    def _polling_may_help(self) -> bool:
-        if self._milestones != self._launch.milestones:
-            self._milestones = self._launch.milestones
-            self._stalled_states.clear()
-        state = self._fingerprint()
-        if state in self._stalled_states or len(self._stalled_states) >= _MAX_FRUITLESS_ROUNDS:
-            return False
-        self._stalled_states.add(state)
-        return True
+    def _polling_may_help(self, spinning: bool) -> bool:
+        self._fruitless_rounds = self._fruitless_rounds + 1 if self._milestones == self._launch.milestones else 0
+        self._milestones = self._launch.milestones
+        if spinning or self._fruitless_rounds < _ROUNDS_TO_REPEAT:
+            state = self._fingerprint()
+            if state in self._stalled_states:
+                return False
+            self._stalled_states.add(state)
+        return self._fruitless_rounds < _MAX_FRUITLESS_ROUNDS
 
     def _fingerprint(self) -> bytes:
         """A digest of everything that a warp's next steps can depend on."""
@@ -91,7 +95,8 @@ class Scheduler:
                 digest.update(buffer.data.data)
         for block in (block for cluster in self._resident for block in cluster.blocks):
             digest.update(block.shared.data.data)
-            digest.update(repr([(b.pending, b.transaction_bytes) for b in block.mbarriers.values()]).encode())
+            mbarriers = [(b.phase & 1, b.pending, b.transaction_bytes) for b in block.mbarriers.values()]
+            digest.update(repr((block.index, mbarriers, [b.arrived_threads for b in block.barriers.values()])).encode())
             for warp in block.warps:
                 digest.update(repr(sorted((path.pc, path.lanes) for path in warp.paths)).encode())
                 digest.update(b"".join([value.tobytes() for value in (*warp.registers, warp.local.data)]))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -80,7 +80,7 @@ class WarpQueue:
         self.issued = 0
         self.commits: deque[int] = deque()  # The value of `issued` at each commit that has not been waited for.
         self._accumulators: list[Accumulator] = []
-        self._partial_renames: dict[int, tuple[Array, Array, Array, Array]] = {}
+        self._copies: dict[int, tuple[Array, Callable[..., Array], Sequence[Array]]] = {}  # By the id of the first.
 
     def accumulator(self, registers: Sequence[Array], d_type: str) -> Accumulator:
         """The accumulator in flight that these registers hold, or else a new one that starts from their values."""
@@ -94,20 +94,28 @@ class WarpQueue:
         found.unretired += 1
         return found
 
-    def note_partial_rename(self, merged: Array, lanes: Array, new: Array, old: Array) -> None:
-        """A `mov` in diverged lanes has to copy, so the copy is made again when its inputs have arrived."""
-        if self._is_in_flight(new) or self._is_in_flight(old):
-            self._partial_renames[id(merged)] = (merged, lanes, new, old)
+    def rename(self, rearrange: Callable[..., Array], *inputs: Array) -> Array:
+        """`rearrange(*inputs)` for a `mov` that has to copy: one that packs, unpacks or runs in only some lanes.
+
+        If an input is in flight, the copy is made again when it has arrived.
+        """
+        result = rearrange(*inputs)
+        self._remember(result, rearrange, inputs)
+        return result
 
     def forget(self, accumulator: Accumulator) -> None:
         self._accumulators.remove(accumulator)
-        renames, self._partial_renames = self._partial_renames, {}
-        for merged, lanes, new, old in renames.values():
-            merged[...] = np.where(lanes, new, old)
-            self.note_partial_rename(merged, lanes, new, old)
+        copies, self._copies = self._copies, {}
+        for result, rearrange, inputs in copies.values():
+            result[...] = rearrange(*inputs)
+            self._remember(result, rearrange, inputs)
+
+    def _remember(self, result: Array, rearrange: Callable[..., Array], inputs: Sequence[Array]) -> None:
+        if self._accumulators and any(map(self._is_in_flight, inputs)):
+            self._copies[id(result)] = (result, rearrange, inputs)
 
     def _is_in_flight(self, value: Array) -> bool:
-        return id(value) in self._partial_renames or any(value.base is a.storage for a in self._accumulators)
+        return id(value) in self._copies or any(value.base is found.storage for found in self._accumulators)
 
 
 @dataclass(frozen=True)

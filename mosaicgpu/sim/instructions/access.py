@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _TYPES = (*(f"{kind}{bits}" for kind in "bus" for bits in (8, 16, 32, 64)), "f32
 _WRITABLE_SPACES = ("global", "shared", "shared::cluster", "local")
 _EVICTION = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
 
-_ATOMICS: dict[str, Callable[..., Array]] = {
+_ATOMICS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "min": np.minimum,
     "max": np.maximum,
@@ -111,7 +112,8 @@ def _atomic(d: Decoder) -> Run:
     kind = d.choice("b16", "b32", "b64", "u32", "u64", "s32", "s64", "f32", "f64", "f16", "f16x2", "bf16", "bf16x2")
     update, arity = _atomic_update(d, operation, kind, space), 2 if operation == "cas" else 1
     count = 1 + arity + _hints(d, "relaxed", "acquire", "release", "acq_rel")
-    target, place, *inputs = d.operands(1 + count) if d.name == "atom" else (None, *d.operands(count))
+    operands: list[Any] = [*d.operands(1 + count)] if d.name == "atom" else ["_", *d.operands(count)]
+    target, place, *inputs = operands
     result, address = d.destination(target, kind), d.address(place, space)
     slots, raw, size = [d.source(x, kind) for x in inputs[:arity]], UNSIGNED[TYPE_BITS[kind]], TYPE_BITS[kind] // 8
 

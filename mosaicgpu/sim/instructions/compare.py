@@ -89,7 +89,11 @@ def _set(d: Decoder) -> Run:
 def _select(d: Decoder) -> Run:
     kind = d.choice(*BIT_TYPES, *INTEGER_TYPES, "f32", "f64")
     raw = kind if kind[0] == "f" else f"b{TYPE_BITS[kind]}"
-    return d.lanewise(lambda a, b, condition: np.where(condition, a, b), raw, raw, raw, "pred")
+
+    def select(a: Array, b: Array, condition: Array) -> Array:
+        return np.where(condition, a, b)
+
+    return d.lanewise(select, raw, raw, raw, "pred")
 
 
 @decodes("testp")

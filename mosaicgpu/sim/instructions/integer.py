@@ -65,11 +65,12 @@ def _multiply(d: Decoder) -> Run:
     def upper(a: Array, b: Array) -> Array:
         return (a.astype(exact) * b.astype(exact) >> bits) % (1 << bits)
 
-    product: Callable[..., Array] = {
+    products: dict[str, Callable[..., Array]] = {
         "lo": np.multiply,
         "hi": lambda a, b: upper(a, b).astype(raw),
         "wide": lambda a, b: np.multiply(a, b, dtype=exact).view(raw),
-    }[part]
+    }
+    product = products[part]
     if d.name == "mul":
         return d.lanewise(product, result, factor, factor)
     return d.lanewise(lambda a, b, c: product(a, b) + c, result, factor, factor, result)

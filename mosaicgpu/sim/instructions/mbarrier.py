@@ -97,7 +97,7 @@ def _arrive(d: Decoder) -> Run:
             phases[lane] = phase = barrier.arrive(count, size)
             if must_not_complete and barrier.phase != phase:
                 raise Fault(f"a .noComplete arrival completes a phase of {barrier}", lane=lane)
-        warp.registers[state] = phases
+        warp.registers[state] = phases & 1  # The token is opaque, and a wait needs no more than this.
 
     return run
 

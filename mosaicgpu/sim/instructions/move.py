@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from mosaicgpu.sim.decoder import Decoder, Run, assign, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.instructions.bits import BIT_TYPES
 from mosaicgpu.sim.instructions.integer import INTEGER_TYPES
-from mosaicgpu.sim.lanes import TYPE_BITS, UNSIGNED, WARP_SIZE, Array
+from mosaicgpu.sim.lanes import TYPE_BITS, UNSIGNED, Array
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.memory import FIRST_BUFFER_WINDOW, RANK_SHIFT, WINDOW_BITS, WINDOW_OF_SPACE
 
@@ -19,13 +21,12 @@ _SPACES = ("global", "const", "local", "param", "shared", "shared::cluster")
 def _move(d: Decoder) -> Run:
     kind = d.choice("pred", *BIT_TYPES, *INTEGER_TYPES, "f32", "f64")
     target, value = (item[0] if isinstance(item, tuple) and len(item) == 1 else item for item in d.operands(2))
+    d.renames = True
     if isinstance(target, tuple):
         return _unpack(d, kind, target, d.source(value, kind))
-    result = d.destination(target, kind)
     if isinstance(value, tuple):
-        slots, raw = [d.source(part, _part_type(kind, value)) for part in value], UNSIGNED[TYPE_BITS[kind]]
-        return assign(result, lambda *parts: np.array(parts).T.ravel().view(raw), slots)
-    slot, d.renames = d.source(value, kind), True
+        return _pack(d, kind, d.destination(target, kind), value)
+    result, slot = d.destination(target, kind), d.source(value, kind)
 
     def run(warp: Warp) -> None:
         registers = warp.registers
@@ -40,14 +41,29 @@ def _part_type(kind: str, parts: tuple[str, ...]) -> str:
     return f"b{TYPE_BITS[kind] // len(parts)}"
 
 
-def _unpack(d: Decoder, kind: str, targets: tuple[str, ...], slot: int) -> Run:
-    part = _part_type(kind, targets)
-    results, raw = [d.destination(target, part) for target in targets], UNSIGNED[TYPE_BITS[part]]
+def _pack(d: Decoder, kind: str, result: int, parts: tuple[str, ...]) -> Run:
+    slots, raw = [d.source(part, _part_type(kind, parts)) for part in parts], UNSIGNED[TYPE_BITS[kind]]
+
+    def join(*values: Array) -> Array:
+        return np.array(values).T.ravel().view(raw)
 
     def run(warp: Warp) -> None:
-        registers = warp.registers
-        for result, value in zip(results, registers[slot].view(raw).reshape(WARP_SIZE, -1).T.copy(), strict=True):
-            registers[result] = value
+        warp.registers[result] = warp.mma.rename(join, *[warp.registers[slot] for slot in slots])
+
+    return run
+
+
+def _unpack(d: Decoder, kind: str, parts: tuple[str, ...], slot: int) -> Run:
+    part_type = _part_type(kind, parts)
+
+    def take(index: int, whole: Array) -> Array:
+        return whole.view(UNSIGNED[TYPE_BITS[part_type]])[index :: len(parts)].copy()
+
+    results = [(d.destination(part, part_type), partial(take, index)) for index, part in enumerate(parts)]
+
+    def run(warp: Warp) -> None:
+        for result, take_part in results:
+            warp.registers[result] = warp.mma.rename(take_part, warp.registers[slot])
 
     return run
 
