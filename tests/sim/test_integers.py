@@ -78,6 +78,12 @@ def test_carry_chain_matches_the_wide_operation(name):
     np.testing.assert_array_equal(evaluate(code, "u8", a, b), getattr(operator, name)(a, b))
 
 
+def test_multiply_add_carries_into_the_upper_half():
+    a, b, c = (wrapped(column, "u32") for column in zip(*itertools.product(edges("u32"), repeat=3), strict=True))
+    code = "mad.lo.cc.u32 %r4, %r1, %r2, %r3; madc.hi.u32 %r5, %r1, %r2, 0; mov.b64 %rd0, {%r4, %r5};"
+    np.testing.assert_array_equal(evaluate(code, "u8", a, b, c), a.astype("u8") * b + c)
+
+
 @pytest.mark.parametrize("kind", TYPES)
 def test_shifts_clamp_their_amount(kind):
     amounts = [0, 1, 15, 16, 31, 32, 63, 64, 65536, 2**32 - 1]

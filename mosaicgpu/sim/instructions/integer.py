@@ -33,24 +33,19 @@ def _saturate(values: Array) -> Array:
     return values.clip(-(1 << 31), (1 << 31) - 1).astype(np.int32)
 
 
-@decodes("add.cc", "sub.cc", "addc", "subc")
-def _add_with_carry(d: Decoder) -> Run:
-    kind = d.choice("u32", "s32", "u64", "s64")
-    adds, takes_carry, gives_carry = d.name[:3] == "add", d.name[3] == "c", d.name[3] == "." or d.flag("cc")
-    target, left, right = d.operands(3)
-    result, a, b = d.destination(target, kind), d.source(left, kind), d.source(right, kind)
-    flag = d.storage.scratch("carry", 1)
-    carry_in = flag if takes_carry else d.source("0", "pred")
-    carry_out = flag if gives_carry else d.destination(None, "pred")
-    d.writes.append(carry_out)
+def _product(kind: str, part: str) -> Callable[[Array, Array], Array]:
+    """The "lo" or "hi" half of the product of two raw registers, or all of it for "wide"."""
+    bits, dtype = TYPE_BITS[kind], integer_dtype(kind)
+    exact = object if bits == 64 else integer_dtype(f"{kind[0]}{2 * bits}")
 
-    def run(warp: Warp) -> None:
-        registers = warp.registers
-        x, y, carry = registers[a], registers[b], registers[carry_in]
-        registers[result] = total = x + y + carry if adds else x - y - carry
-        registers[carry_out] = (total < x if adds else total > x) | (carry & (total == x))
+    def whole(a: Array, b: Array) -> Array:
+        return a.view(dtype).astype(exact) * b.view(dtype).astype(exact)
 
-    return run
+    if part == "wide":
+        return lambda a, b: whole(a, b).view(UNSIGNED[2 * bits])
+    if part == "hi":
+        return lambda a, b: ((whole(a, b) >> bits) % (1 << bits)).astype(UNSIGNED[bits])
+    return np.multiply
 
 
 @decodes("mul", "mad", types=INTEGER_TYPES)
@@ -58,22 +53,31 @@ def _multiply(d: Decoder) -> Run:
     kind = d.choice(*INTEGER_TYPES)
     bits = TYPE_BITS[kind]
     part = d.choice("lo", "hi") if bits == 64 else d.choice("lo", "hi", "wide")
-    wide = f"{kind[0]}{2 * bits}"
-    factor, result = _signless(kind) if part == "lo" else kind, _signless(wide if part == "wide" else kind)
-    exact, raw = object if bits == 64 else integer_dtype(wide), integer_dtype(result)
-
-    def upper(a: Array, b: Array) -> Array:
-        return (a.astype(exact) * b.astype(exact) >> bits) % (1 << bits)
-
-    products: dict[str, Callable[..., Array]] = {
-        "lo": np.multiply,
-        "hi": lambda a, b: upper(a, b).astype(raw),
-        "wide": lambda a, b: np.multiply(a, b, dtype=exact).view(raw),
-    }
-    product = products[part]
+    product, factor, result = _product(kind, part), f"b{bits}", f"b{2 * bits if part == 'wide' else bits}"
     if d.name == "mul":
         return d.lanewise(product, result, factor, factor)
     return d.lanewise(lambda a, b, c: product(a, b) + c, result, factor, factor, result)
+
+
+@decodes("add.cc", "sub.cc", "mad.lo.cc", "mad.hi.cc", "addc", "subc", "madc.lo", "madc.hi")
+def _with_carry(d: Decoder) -> Run:
+    name, *rest = d.name.split(".")
+    kind, subtracts = d.choice("u32", "s32", "u64", "s64"), name.startswith("sub")
+    first_term: Callable[..., Array] = _product(kind, rest[0]) if name.startswith("mad") else np.asarray
+    target, *inputs = d.operands(4 if name.startswith("mad") else 3)
+    result, (*factors, addend) = d.destination(target, kind), [d.source(operand, kind) for operand in inputs]
+    flag = d.storage.scratch("carry", 1)
+    carry_in = flag if name.endswith("c") else d.source("0", "pred")
+    carry_out = flag if "cc" in rest or d.flag("cc") else d.destination(None, "pred")
+    d.writes.append(carry_out)
+
+    def run(warp: Warp) -> None:
+        registers = warp.registers
+        x, y, carry = first_term(*[registers[slot] for slot in factors]), registers[addend], registers[carry_in]
+        registers[result] = total = x - y - carry if subtracts else x + y + carry
+        registers[carry_out] = (total > x if subtracts else total < x) | (carry & (total == x))
+
+    return run
 
 
 @decodes("div", "rem", types=INTEGER_TYPES)
