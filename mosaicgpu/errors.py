@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import linecache
+import operator
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
 
 __all__ = [
     "CompileError",
@@ -46,12 +52,41 @@ class Location:
         return "\n".join(lines)
 
 
+_PLUMBING = frozenset({"mosaicgpu", "jax", "jaxlib", "contextlib", "functools", "dataclasses"})
+
+
+def author_frame(*, library: bool = False) -> FrameType | None:
+    """The innermost frame outside mosaicgpu and JAX. With `library`, the kernel library counts as an author."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        module = str(frame.f_globals.get("__name__"))
+        if module.partition(".")[0] not in _PLUMBING or (library and module.startswith("mosaicgpu.kernels.")):
+            return frame
+        frame = frame.f_back
+    return None
+
+
+def author_location(*, library: bool = False) -> Location | None:
+    """The expression that `author_frame` is evaluating."""
+    frame = author_frame(library=library)
+    return None if frame is None else _locate(frame.f_code, frame.f_code.co_filename, frame.f_lasti)
+
+
+@functools.lru_cache(maxsize=4096)
+def _locate(code: CodeType, file: str, offset: int) -> Location:
+    # Code objects from different files can compare equal, so the file is part of the key.
+    line, end_line, column, end_column = next(itertools.islice(code.co_positions(), offset // 2, None))
+    if line is None or line != end_line:
+        return Location(file, line or code.co_firstlineno)
+    return Location(file, line, column, end_column)
+
+
 class KernelError(Exception):
     """The base of every mosaicgpu error.
 
     Attributes:
         message: What was found.
-        location: The author's line, where there is one.
+        location: The author's line. Left out, it is the line of theirs that is running.
         related: Other lines that play a part, each with a caption.
         hint: What to write instead.
     """
@@ -66,7 +101,7 @@ class KernelError(Exception):
     ) -> None:
         super().__init__(message)
         self.message = message
-        self.location = location
+        self.location = location or (None if isinstance(self, SimulationError) else author_location())
         self.related = tuple(related)
         self.hint = hint
 
@@ -103,3 +138,23 @@ class SimulationError(KernelError):
 
 class DeadlockError(SimulationError):
     """No warp of a simulated kernel can make progress."""
+
+
+def static_int(value: Any, what: str, minimum: int | None = None) -> int:
+    """`value` as a Python integer, or an error that calls it `what`."""
+    if isinstance(value, bool) or not hasattr(type(value), "__index__"):
+        raise KernelError(f"{what} must be a Python integer, but it is {value!r}.")
+    try:
+        number = operator.index(value)
+    except (TypeError, KernelError):
+        raise KernelError(f"{what} must be an integer known while tracing, but it is {value!r}.") from None
+    if minimum is not None and number < minimum:
+        raise KernelError(f"{what} must be at least {minimum}, but it is {number}.")
+    return number
+
+
+def static_ints(values: Any, what: str, minimum: int | None = None) -> tuple[int, ...]:
+    """One integer, or a tuple or list of them, as a tuple."""
+    if isinstance(values, tuple | list):
+        return tuple(static_int(value, f"Each entry of {what}", minimum) for value in values)
+    return (static_int(values, what[0].upper() + what[1:], minimum),)

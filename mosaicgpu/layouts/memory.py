@@ -1,0 +1,129 @@
+"""Memory layouts: at which byte each element of a ref lies."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from mosaicgpu.errors import LayoutError
+from mosaicgpu.layouts import gf2
+from mosaicgpu.layouts.gf2 import Coord
+
+SWIZZLE_UNIT = 16  # Bytes that a swizzle keeps together.
+SWIZZLE_ROWS = 8  # Rows after which its pattern repeats.
+
+# Address arithmetic serves Python integers, NumPy arrays and integers in emitted code alike.
+Number = TypeVar("Number", bound=Any)
+
+
+class Digit(NamedTuple):
+    """One digit of an index written in mixed radix: how many values it takes, and the bytes that each step moves."""
+
+    size: int
+    stride: int
+
+
+class Start(NamedTuple):
+    """What is known of where a slice starts: at `constant` plus some multiple of `step`. A static start has step 0."""
+
+    constant: int
+    step: int = 0
+
+
+@dataclass(frozen=True)
+class MemoryLayout:
+    """An element lies at the ref's address, plus each digit of its index times that digit's stride, then swizzled.
+
+    The swizzle acts on the whole address, as the hardware's does, so a slice is a layout of the same kind.
+    """
+
+    shape: Coord
+    digits: tuple[tuple[Digit, ...], ...]  # For each axis, from the least significant. The last one has no bound.
+    itemsize: int
+    swizzle: int  # The bytes of a swizzled row, or 0.
+    alignment: int  # A power of two that divides the ref's address.
+    row_alignment: int  # The same for the address of the swizzled row in which the ref starts.
+
+    @staticmethod
+    def row_major(shape: Coord, itemsize: int, alignment: int) -> MemoryLayout:
+        digits = tuple((Digit(size, itemsize * math.prod(shape[d + 1 :])),) for d, size in enumerate(shape))
+        return MemoryLayout(shape, digits, itemsize, 0, alignment, alignment)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+    def axis_offset(self, axis: int, index: Number) -> Number:
+        """The bytes that `index` along `axis` adds to an address, before the swizzle."""
+        *inner, outermost = self.digits[axis]
+        offset = index * 0
+        for size, stride in inner:
+            offset, index = offset + index % size * stride, index // size
+        return offset + index * outermost.stride
+
+    def axis_offsets(self, axis: int) -> np.ndarray:
+        return self.axis_offset(axis, np.arange(self.shape[axis], dtype=np.int64))
+
+    def offset(self, coord: Sequence[Any]) -> Any:
+        return sum(self.axis_offset(axis, index) for axis, index in enumerate(coord))
+
+    def swizzled(self, address: Number) -> Number:
+        """XORs the number of a 16-byte unit in its row with as many address bits, taken from bit 7 upwards."""
+        return address ^ (address >> 3 & self.swizzle - SWIZZLE_UNIT) if self.swizzle else address
+
+    def boundaries(self, axis: int) -> list[int]:
+        """The extents of the nested tiles along `axis`."""
+        return list(itertools.accumulate((digit.size for digit in self.digits[axis][:-1]), operator.mul))
+
+    def transpose(self, axes: Sequence[int]) -> MemoryLayout:
+        """The view whose axis i is `axes[i]`. An axis left out is fixed at 0."""
+        return replace(self, shape=tuple(self.shape[d] for d in axes), digits=tuple(self.digits[d] for d in axes))
+
+    def window(self, axis: int, start: Start, size: int) -> MemoryLayout:
+        """The view of `size` elements along `axis`. Its address is this one's plus `axis_offset` of its start."""
+        for tile in self.boundaries(axis):
+            known = math.gcd(start.step, tile)
+            phase = start.constant % known
+            if (known, phase) != (tile, 0) and phase + size > known:
+                where = f"{start.constant}" + (f" plus a multiple of {start.step}" if start.step else "")
+                raise LayoutError(
+                    f"A slice of {size} from {where} cuts across the tiles of {tile} along axis {axis}.",
+                    hint=f"start at a multiple of {tile} (`mg.multiple_of` asserts one), or stay inside one tile.",
+                )
+        moves = self._moves(axis, start)
+        return replace(
+            self,
+            shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]),
+            digits=(*self.digits[:axis], _truncated(self.digits[axis], size), *self.digits[axis + 1 :]),
+            alignment=math.gcd(self.alignment, *(moved for _, moved in moves)),
+            row_alignment=math.gcd(self.row_alignment, *(moved for stride, moved in moves if stride >= self.swizzle)),
+        )
+
+    def is_additive(self, axis: int, extent: int) -> bool:
+        """Whether offsets add when an index below `extent` is added to one that shares no bit with it."""
+        return all(gf2.is_power_of_two(tile) or tile % extent == 0 for tile in self.boundaries(axis))
+
+    def _moves(self, axis: int, start: Start) -> list[tuple[int, int]]:
+        """For each digit of a slice's start: its stride, and a divisor of the bytes that it adds to the address."""
+        moves, multiple = [], math.gcd(*start)
+        for position, (size, stride) in enumerate(self.digits[axis], start=1):
+            bounded = position < len(self.digits[axis])
+            if not bounded:
+                moves.append((stride, stride * multiple))
+            elif multiple % size:
+                moves.append((stride, stride * math.gcd(multiple, size)))
+            multiple = multiple // size if multiple % size == 0 or not start.step else 1
+        return moves
+
+
+def _truncated(digits: tuple[Digit, ...], size: int) -> tuple[Digit, ...]:
+    first, *rest = digits
+    if size <= first.size or not rest:
+        return (Digit(size, first.stride),)
+    return (first, *_truncated(tuple(rest), -(-size // first.size)))

@@ -1,0 +1,147 @@
+"""Shared-memory buffers, and the transforms that decide where their bytes lie."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from mosaicgpu.dtypes import DType, describe, element_type
+from mosaicgpu.errors import LayoutError, static_int, static_ints
+from mosaicgpu.layouts.memory import SWIZZLE_ROWS, Digit, MemoryLayout
+
+SWIZZLES = (128, 64, 32)
+TMA_ALIGNMENT = 128  # Of a box in shared memory.
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Tile:
+    """Stores the trailing axes tile by tile: `Tile(r, c)` lays [R, C] out as [R/r, C/c, r, c]."""
+
+    shape: tuple[int, ...]
+
+    def __init__(self, *shape: int) -> None:
+        object.__setattr__(self, "shape", static_ints(shape, "a tile's shape", 1))
+
+    def __repr__(self) -> str:
+        return f"Tile({', '.join(map(str, self.shape))})"
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Transpose:
+    """Stores the axes, as earlier transforms left them, in another order: stored axis i is `axes[i]`."""
+
+    axes: tuple[int, ...]
+
+    def __init__(self, *axes: int) -> None:
+        object.__setattr__(self, "axes", static_ints(axes, "a transpose's axes"))
+
+    def __repr__(self) -> str:
+        return f"Transpose({', '.join(map(str, self.axes))})"
+
+
+@dataclass(frozen=True, repr=False)
+class Swizzle:
+    """Permutes the 16-byte units of each stored row of `width` bytes, so that a column spreads over all banks."""
+
+    width: int
+
+    def __post_init__(self) -> None:
+        if static_int(self.width, "A swizzle's width") not in SWIZZLES:
+            raise LayoutError(f"A swizzle is 32, 64 or 128 bytes wide, not {self.width}.")
+
+    def __repr__(self) -> str:
+        return f"Swizzle({self.width})"
+
+
+Transform: TypeAlias = Tile | Transpose | Swizzle
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Buffer:
+    """The type of a shared-memory buffer. Transforms apply in order, and never change its logical shape."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    transforms: tuple[Transform, ...]
+
+    def __init__(self, shape: int | Sequence[int], dtype: Any, transforms: Sequence[Transform] = ()) -> None:
+        if not isinstance(transforms, tuple | list) or not all(isinstance(t, Transform) for t in transforms):
+            raise LayoutError(f"`transforms` must be a tuple of Tile, Transpose and Swizzle, but it is {transforms!r}.")
+        object.__setattr__(self, "shape", static_ints(shape, "a buffer's shape", 1))
+        object.__setattr__(self, "dtype", element_type(dtype))
+        object.__setattr__(self, "transforms", tuple(transforms))
+        memory_layout(self)
+
+    @staticmethod
+    def swizzled(shape: Sequence[int], dtype: Any) -> Buffer:
+        """A matrix in full-height panels with the widest swizzle that its rows allow: what TMA and wgmma like best."""
+        plain = Buffer(shape, dtype)
+        width = widest_swizzle(plain)
+        if width is None:
+            raise LayoutError(
+                f"{plain!r} cannot be swizzled: that needs a matrix whose rows are a multiple of 32 bytes."
+            )
+        return Buffer(shape, dtype, (Tile(plain.shape[-2], width // plain.dtype.itemsize), Swizzle(width)))
+
+    def __repr__(self) -> str:
+        return describe(self.dtype, self.shape) + "".join(f" {transform!r}" for transform in self.transforms)
+
+
+def widest_swizzle(buffer: Buffer) -> int | None:
+    if len(buffer.shape) < 2:
+        return None
+    return next((width for width in SWIZZLES if buffer.shape[-1] * buffer.dtype.itemsize % width == 0), None)
+
+
+class _StoredAxis(NamedTuple):
+    axis: int  # The logical axis of which this is a digit.
+    size: int
+    weight: int  # The logical elements that one step covers.
+
+
+def memory_layout(buffer: Buffer) -> MemoryLayout:
+    """Where the elements of `buffer` lie, given an address aligned for TMA and for its swizzle."""
+    stored = [_StoredAxis(axis, size, 1) for axis, size in enumerate(buffer.shape)]
+    itemsize, swizzle = buffer.dtype.itemsize, 0
+    for transform in buffer.transforms:
+        if swizzle:
+            raise LayoutError(f"In {buffer!r}, the swizzle must be the last transform.")
+        if isinstance(transform, Tile):
+            stored = _tiled(stored, transform)
+        elif isinstance(transform, Transpose):
+            if sorted(transform.axes) != list(range(len(stored))):
+                raise LayoutError(f"{transform!r} is no permutation of the stored axes {[s.size for s in stored]}.")
+            stored = [stored[axis] for axis in transform.axes]
+        else:
+            swizzle, row = transform.width, itemsize * (stored[-1].size if stored else 1)
+            if row != swizzle:
+                raise LayoutError(
+                    f"{transform!r} needs stored rows of {swizzle} bytes, but those of {buffer!r} have {row}.",
+                    hint=f"put `mg.Tile(rows, {swizzle // itemsize})` before it, or use `mg.Buffer.swizzled`.",
+                )
+    strided = MemoryLayout.row_major(tuple(s.size for s in stored), itemsize, 1)
+    by_weight = sorted(zip(stored, strided.digits, strict=True), key=lambda pair: pair[0].weight)
+    digits = tuple(_merged([d for s, (d,) in by_weight if s.axis == axis]) for axis in range(len(buffer.shape)))
+    alignment = max(TMA_ALIGNMENT, SWIZZLE_ROWS * swizzle)
+    return MemoryLayout(buffer.shape, digits, itemsize, swizzle, alignment, alignment)
+
+
+def _tiled(stored: list[_StoredAxis], tile: Tile) -> list[_StoredAxis]:
+    kept = len(stored) - len(tile.shape)
+    if kept < 0 or any(s.size % n for s, n in zip(stored[kept:], tile.shape, strict=True)):
+        raise LayoutError(f"{tile!r} does not divide the stored shape {tuple(s.size for s in stored)}.")
+    pairs = list(zip(stored[kept:], tile.shape, strict=True))
+    outer = [_StoredAxis(s.axis, s.size // n, s.weight * n) for s, n in pairs]
+    return stored[:kept] + outer + [s._replace(size=n) for s, n in pairs]
+
+
+def _merged(digits: list[Digit]) -> tuple[Digit, ...]:
+    """Joins digits that continue one another, so that a tile boundary with no effect on addresses limits no slice."""
+    merged: list[Digit] = []
+    for digit in digits:
+        if merged and digit.stride == merged[-1].size * merged[-1].stride:
+            merged[-1] = Digit(merged[-1].size * digit.size, merged[-1].stride)
+        elif digit.size > 1:
+            merged.append(digit)
+    return tuple(merged or digits[:1])

@@ -1,0 +1,40 @@
+"""What each architecture has."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mosaicgpu.errors import TargetError
+
+WARP_LANES = 32
+WARPGROUP_WARPS = 4
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    family: str
+    compute_capability: str
+    ptx_version: int
+    features: frozenset[str]
+    multiprocessors: int  # Of the family's largest card; it stands in where no GPU is present.
+    shared_bytes: int = 227 * 1024  # The most that one block can ask for.
+    registers: int = 64 * 1024  # Of one multiprocessor.
+    warps: int = 32  # Of one block.
+    named_barriers: int = 16
+    cluster_blocks: int = 8  # The portable limit.
+    grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
+
+
+HOPPER = Target("sm_90a", "Hopper", "9.0", 87, frozenset({"wgmma"}), multiprocessors=132)
+BLACKWELL = Target("sm_100a", "Blackwell", "10.0", 88, frozenset({"tcgen05"}), multiprocessors=148)
+TARGETS = (HOPPER, BLACKWELL)
+
+
+def target_named(arch: str) -> Target:
+    for target in TARGETS:
+        if target.name == arch:
+            return target
+    raise TargetError(
+        f"There is no architecture {arch!r}.", hint="use " + " or ".join(f'"{known.name}"' for known in TARGETS) + "."
+    )
