@@ -1,0 +1,62 @@
+"""Checks that several op families share."""
+
+from __future__ import annotations
+
+from mosaicgpu.dialect.ir import Value
+from mosaicgpu.dialect.types import ArrayType, RefType, Space
+from mosaicgpu.dialect.windows import window_of
+from mosaicgpu.dtypes import BOOL, is_integer
+from mosaicgpu.errors import KernelError, LayoutError, Location
+
+MAX_PENDING = 63
+
+
+def check_index(value: Value, what: str) -> None:
+    if value.array.shape or not is_integer(value.array.dtype):
+        raise KernelError(f"{what} must be an integer scalar, but it is {value.type}.")
+
+
+def check_condition(value: Value) -> None:
+    if value.array.shape or value.array.dtype != BOOL:
+        raise KernelError(
+            f"A condition must be a bool scalar, but this is {value.type}.",
+            hint="compare it with something. To choose element by element, use `mg.where`.",
+        )
+
+
+def check_pending(pending: int) -> None:
+    if not 0 <= pending <= MAX_PENDING:
+        raise KernelError(f"A wait can leave 0 to {MAX_PENDING} operations pending, not {pending}.")
+
+
+def check_space(value: Value, space: Space, what: str) -> RefType:
+    if value.ref.space is not space:
+        raise KernelError(f"{what} must be in {space.value} memory, but {window_of(value).name} is {value.type}.")
+    return value.ref
+
+
+def check_writable(value: Value) -> None:
+    if not value.ref.writable:
+        raise KernelError(
+            f"{window_of(value).name} is an input, which a kernel may only read.",
+            hint="write to an output, or give the kernel `input_output_aliases` to work in place.",
+        )
+
+
+def layout_origin(value: Value) -> Location | None:
+    """The line that chose the layout which has flowed into `value`."""
+    while value.op is not None and not value.op.regions:
+        arrays = [v for v in value.op.operands if isinstance(v.type, ArrayType) and v.type.shape]
+        if not arrays or ("layout" in value.op.attributes and "shape" not in value.op.attributes):
+            break
+        value = arrays[0]
+    return value.location
+
+
+def layout_mismatch(a: Value, b: Value, problem: str = "The layouts of these values do not match.") -> LayoutError:
+    return LayoutError(
+        problem,
+        related=[(f"The {v.type} has {v.array.layout}, which comes from:", layout_origin(v)) for v in (a, b)],
+        hint="load or make one in the layout of the other (`layout=x.layout`, or `x.layout.reduce(axis)` for what "
+        "broadcasts along an axis), or convert it with `.to_layout(...)`.",
+    )

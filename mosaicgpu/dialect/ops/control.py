@@ -1,0 +1,86 @@
+"""Loops and conditions. Their bounds and conditions are scalars, so all threads of a group take one path."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mosaicgpu.dialect.affine import Affine, Symbol, affine_of
+from mosaicgpu.dialect.ir import Region, Scope, Value, define
+from mosaicgpu.dialect.ops.checks import check_condition, check_index, layout_mismatch
+from mosaicgpu.dialect.types import Type
+from mosaicgpu.errors import KernelError, Location
+
+MAX_DEPTH = 32
+
+
+def nested_region(parent: Region, *, certain: bool = False) -> Region:
+    scope = parent.scope
+    if scope.depth == MAX_DEPTH:
+        raise KernelError(f"Loops and conditions nest at most {MAX_DEPTH} deep.")
+    return Region(replace(scope, depth=scope.depth + 1, certain=scope.certain and certain), parent)
+
+
+def trip_count(start: Value, stop: Value, step: Value) -> int | None:
+    distance, stride = (affine_of(stop) - affine_of(start)).static, affine_of(step).static
+    return None if distance is None or not stride else max(0, -(-distance // stride))
+
+
+def loop_region(parent: Region, start: Value, stop: Value, step: Value, location: Location | None) -> Region:
+    """The body of `mg.for`, with its index as the first argument."""
+    _check_range(start, stop, step)
+    trips, stride = trip_count(start, stop, step), affine_of(step)
+    body = nested_region(parent, certain=bool(trips))
+    index = body.add_argument(start.type, location)
+    trip = Symbol(index, trips or None, body)
+    index.affine = affine_of(start) + Affine.of(trip, stride.static or stride.multiple)
+    return body
+
+
+def _check_range(start: Value, stop: Value, step: Value) -> None:
+    for bound in (start, stop, step):
+        check_index(bound, "A loop's start, stop and step")
+    if not start.type == stop.type == step.type:
+        raise KernelError(f"A loop's bounds must have one type, but they are {start.type}, {stop.type}, {step.type}.")
+    if affine_of(step).static == 0:
+        raise KernelError("A loop's step cannot be 0.")
+
+
+def _matching(expected: Sequence[Value], found: Sequence[Value], first: str, second: str) -> list[Type]:
+    if len(expected) != len(found):
+        raise KernelError(f"{first} {len(expected)} values, but {second} {len(found)}.")
+    for a, b in zip(expected, found, strict=True):
+        if (a.array.shape, a.array.dtype) != (b.array.shape, b.array.dtype):
+            raise KernelError(f"{first} {a.type}, but {second} {b.type}.", related=[("That comes from:", b.location)])
+        if a.type != b.type:
+            raise layout_mismatch(a, b, f"{first} one layout, but {second} another.")
+    return [value.type for value in expected]
+
+
+def _carried(initial: Sequence[Value], arguments: Sequence[Value], yields: Sequence[Value]) -> list[Type]:
+    _matching(initial, arguments, "The loop starts with", "its body takes")
+    return _matching(initial, yields, "The loop starts with", "its body returns")
+
+
+@define("mg.for")
+def for_(scope: Scope, start: Value, stop: Value, step: Value, *initial: Value, regions: tuple[Region]) -> list[Type]:
+    """Counts as Python's `range` does. A step that is not known while tracing must be positive."""
+    _check_range(start, stop, step)
+    (body,) = regions
+    return _carried(initial, body.arguments[1:], body.yields)
+
+
+@define("mg.while")
+def while_(scope: Scope, *initial: Value, regions: tuple[Region, Region]) -> list[Type]:
+    test, body = regions
+    _matching(initial, test.arguments, "The loop starts with", "its condition takes")
+    if len(test.yields) != 1:
+        raise KernelError("A loop's condition must return one bool scalar.")
+    check_condition(test.yields[0])
+    return _carried(initial, body.arguments, body.yields)
+
+
+@define("mg.if")
+def if_(scope: Scope, condition: Value, *, regions: tuple[Region, Region]) -> list[Type]:
+    check_condition(condition)
+    return _matching(regions[0].yields, regions[1].yields, "One branch returns", "the other returns")

@@ -1,0 +1,134 @@
+"""Warp specialisation: which warps run each role, and with how many registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from mosaicgpu.dialect.affine import Affine, Symbol
+from mosaicgpu.dialect.effects import Publish
+from mosaicgpu.dialect.ir import Kernel, Launch, Region, Role, Scope, define
+from mosaicgpu.dialect.types import scalar_type
+from mosaicgpu.dtypes import I32
+from mosaicgpu.errors import KernelError, Location, ResourceError
+from mosaicgpu.targets import WARP_LANES, WARPGROUP_WARPS
+
+REGISTER_STEP = 8
+REGISTER_BUDGETS = range(24, 256 + 1, REGISTER_STEP)  # What setmaxnreg takes.
+MAX_LAUNCH_REGISTERS = 248  # The largest budget that a thread can also start with.
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where the copies of a role run, one after the other."""
+
+    role: Role
+    first_warp: int
+    first_barrier: int  # Copy i meets at this named barrier plus i. Copies of one warp need none.
+
+    @property
+    def end_warp(self) -> int:
+        return self.first_warp + self.role.warps * self.role.copies
+
+
+@dataclass(frozen=True)
+class Section:
+    """Whole warpgroups that share one register budget, because setmaxnreg acts on a warpgroup as a whole."""
+
+    seats: tuple[Seat, ...]
+    registers: int | None
+
+    @property
+    def end_warp(self) -> int:
+        return _round_up(self.seats[-1].end_warp, WARPGROUP_WARPS)
+
+    @property
+    def warps(self) -> int:
+        return self.end_warp - self.seats[0].first_warp
+
+
+def role_region(parent: Region, role: Role, location: Location | None) -> Region:
+    """A role's body, with the index of the copy as its argument."""
+    body = Region(replace(parent.scope, role=role), parent)
+    copy = body.add_argument(scalar_type(I32), location)
+    copy.affine = Affine.of(Symbol(copy, role.copies))
+    return body
+
+
+def check_top_level(scope: Scope, what: str) -> None:
+    if scope.role is not None or scope.depth:
+        raise KernelError(f"{what} must stand in the kernel's own body, outside roles, loops and conditions.")
+
+
+@define("mg.specialize")
+def specialize(scope: Scope, *, roles: tuple[Role, ...], regions: tuple[Region, ...]) -> None:
+    """Runs each region on its role's warps. The block meets again before any later op."""
+    check_top_level(scope, "`mg.specialize`")
+    if [region.scope.role for region in regions] != list(roles):
+        raise KernelError("Each role needs one region, traced for it.")
+    plan_roles(roles, scope.launch)
+
+
+specialize.effects(lambda op: [Publish()])
+
+
+def thread_registers(launch: Launch) -> int:
+    """The most registers that each thread of the block can start with."""
+    threads = _round_up(launch.warps, WARPGROUP_WARPS) * WARP_LANES
+    return min(launch.target.registers // threads // REGISTER_STEP * REGISTER_STEP, MAX_LAUNCH_REGISTERS)
+
+
+def launch_registers(kernel: Kernel) -> int | None:
+    """The registers that each thread must start with for its roles' budgets to be met, if they state any."""
+    plans = (plan_roles(op["roles"], kernel.launch) for op in kernel.body.ops if op.kind is specialize)
+    totals = [sum((section.registers or 0) * section.warps for section in plan) for plan in plans]
+    return _round_up(-(-max(totals, default=0) // kernel.launch.warps), REGISTER_STEP) or None
+
+
+def plan_roles(roles: Sequence[Role], launch: Launch) -> list[Section]:
+    """Seats the roles in order. One of whole warpgroups starts at a warpgroup, as wgmma needs."""
+    groups: list[list[Seat]] = []
+    warp, barrier = 0, 1
+    for role in roles:
+        if role.warps % WARPGROUP_WARPS == 0:
+            warp = _round_up(warp, WARPGROUP_WARPS)
+        if warp % WARPGROUP_WARPS == 0:
+            groups.append([])
+        groups[-1].append(Seat(role, warp, barrier))
+        warp, barrier = groups[-1][-1].end_warp, barrier + role.copies * (role.warps > 1)
+    if not warp <= launch.warps <= _round_up(warp, WARPGROUP_WARPS):
+        listed = ", ".join(f"`{role.name}` {role.copies} x {role.warps}" for role in roles)
+        raise ResourceError(
+            f"The roles take {warp} warps ({listed}), but the kernel has {launch.warps}.",
+            hint=f"give the kernel `warps={_round_up(warp, WARPGROUP_WARPS)}`.",
+        )
+    if barrier > launch.target.named_barriers:
+        raise ResourceError(f"The roles need {barrier} named barriers; a block has {launch.target.named_barriers}.")
+    sections = [Section(tuple(seats), max(s.role.registers or 0 for s in seats) or None) for seats in groups]
+    return _with_budgets(sections, launch) if any(section.registers for section in sections) else sections
+
+
+def _with_budgets(sections: list[Section], launch: Launch) -> list[Section]:
+    """Shares what the stated budgets leave among the other sections."""
+    if launch.warps % WARPGROUP_WARPS:
+        raise ResourceError(
+            f"Register budgets are set for whole warpgroups, but the kernel has {launch.warps} warps.",
+            hint=f"give it `warps={sections[-1].end_warp}`.",
+        )
+    limit = thread_registers(launch)
+    spare = limit * launch.warps - sum(section.warps * (section.registers or 0) for section in sections)
+    unstated = sum(section.warps for section in sections if section.registers is None)
+    if spare < unstated * REGISTER_BUDGETS[0]:
+        asked = [(s.registers or REGISTER_BUDGETS[0], s.warps * WARP_LANES) for s in sections]
+        raise ResourceError(
+            f"The roles ask for {sum(r * t for r, t in asked)} registers "
+            f"({' + '.join(f'{r} x {t} threads' for r, t in asked)}), but the block is launched with at most "
+            f"{limit * launch.warps * WARP_LANES} ({limit} x {launch.warps * WARP_LANES} threads), so it would hang.",
+            hint=f"lower a budget, until they average at most {limit} over all warps.",
+        )
+    share = min(spare // max(unstated, 1) // REGISTER_STEP * REGISTER_STEP, MAX_LAUNCH_REGISTERS)
+    return [replace(section, registers=section.registers or share) for section in sections]
+
+
+def _round_up(n: int, step: int) -> int:
+    return -(-n // step) * step

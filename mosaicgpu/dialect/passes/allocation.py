@@ -1,0 +1,103 @@
+"""Lays out a block's shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from mosaicgpu.dialect.effects import Scratch
+from mosaicgpu.dialect.ir import Kernel, Op
+from mosaicgpu.dialect.ops import memory, rings, sync
+from mosaicgpu.errors import Location, ResourceError
+from mosaicgpu.layouts import Buffer
+from mosaicgpu.layouts.transforms import memory_layout
+
+BARRIER_BYTES = 8
+MAX_ALIGNMENT = 1024  # The period of the widest swizzle.
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """`count` items for each copy of the role that owns them, all `stride` bytes apart."""
+
+    name: str
+    description: str
+    location: Location | None
+    item_bytes: int
+    alignment: int
+    count: int
+    copies: int
+    offset: int = 0
+
+    @property
+    def stride(self) -> int:
+        return self.item_bytes + -self.item_bytes % self.alignment
+
+    @property
+    def nbytes(self) -> int:
+        return self.stride * (self.count * self.copies - 1) + self.item_bytes
+
+
+@dataclass(frozen=True)
+class SharedMemory:
+    """Allocations by owner: a buffer or barrier; a ring with a buffer's index, "full" or "empty"; or `scratch_key`."""
+
+    allocations: dict[object, Allocation]
+    nbytes: int
+
+
+def scratch_key(op: Op) -> object:
+    return "scratch", id(op.scope.role)
+
+
+def allocate_shared(kernel: Kernel) -> SharedMemory:
+    wanted: dict[object, Allocation] = {}
+    for op in kernel.body.walk():
+        for key, request in _requests(op):
+            if key not in wanted or request.item_bytes > wanted[key].item_bytes:
+                wanted[key] = request
+    placed, end = {}, 0
+    # Placing the strictest alignments first leaves the least padding.
+    for key, request in sorted(wanted.items(), key=lambda item: -item[1].alignment):
+        placed[key] = replace(request, offset=end + -end % request.alignment)
+        end = placed[key].offset + request.nbytes
+    target = kernel.launch.target
+    if end > target.shared_bytes:
+        by_size = sorted(placed.values(), key=lambda allocation: -allocation.nbytes)
+        listing = "".join(
+            f"\n  {a.nbytes:>9,}  {a.name}: {a.description}" + (f" ({a.location})" if a.location else "")
+            for a in by_size
+        )
+        raise ResourceError(
+            f"`{kernel.name}` needs {end:,} bytes of shared memory, but a block on {target.name} has "
+            f"{target.shared_bytes:,}. By buffer, in bytes:{listing}\nThe largest is made here:",
+            by_size[0].location,
+            hint="use smaller tiles or fewer stages.",
+        )
+    return SharedMemory(placed, end)
+
+
+def _requests(op: Op) -> Iterator[tuple[object, Allocation]]:
+    copies = op.scope.role.copies if op.scope.role else 1
+
+    def request(name: str, what: str, item_bytes: int, alignment: int, count: int = 1) -> Allocation:
+        description = "".join(f"{n} {unit} x " for n, unit in ((copies, "copies"), (count, "stages")) if n > 1) + what
+        return Allocation(name, description, op.location, item_bytes, alignment, count, copies)
+
+    def buffer_request(name: str, buffer: Buffer, count: int = 1) -> Allocation:
+        layout = memory_layout(buffer)
+        return request(name, repr(buffer), layout.nbytes, layout.alignment, count)
+
+    if op.kind is memory.smem:
+        yield op.result, buffer_request(op["name"], op["buffer"])
+    elif op.kind is sync.barrier:
+        yield op.result, request(op["name"], "barrier", BARRIER_BYTES, BARRIER_BYTES)
+    elif op.kind is rings.ring:
+        for position, buffer in enumerate(op["buffers"]):
+            yield (op.result, position), buffer_request(f"{op['name']}[{position}]", buffer, op["stages"])
+        for side in ("full", "empty"):
+            name = f"{op['name']}.{side}"
+            yield (op.result, side), request(name, "barrier", BARRIER_BYTES, BARRIER_BYTES, op["stages"])
+    for effect in op.effects():
+        if isinstance(effect, Scratch):
+            yield scratch_key(op), request("scratch", f"exchange for {op.kind.name}", effect.nbytes, MAX_ALIGNMENT)

@@ -1,0 +1,106 @@
+"""The types of the dialect's values."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from mosaicgpu.dtypes import DType, describe, short_name
+from mosaicgpu.errors import LayoutError, ResourceError
+from mosaicgpu.layouts import Buffer, Layout, MemoryLayout
+from mosaicgpu.layouts.register import SCALAR, register_count
+
+# A thread has 255 registers. Values somewhat larger spill but run; far larger ones would only stall the compiler.
+MAX_THREAD_ELEMENTS = 2048
+
+
+class Space(enum.Enum):
+    GLOBAL = "global"
+    SHARED = "shared"
+
+
+@dataclass(frozen=True)
+class ArrayType:
+    """A value in registers. A scalar has shape (), and is the same in every thread."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    layout: Layout
+
+    def __str__(self) -> str:
+        return describe(self.dtype, self.shape) if self.shape else short_name(self.dtype)
+
+
+@dataclass(frozen=True)
+class RefType:
+    space: Space
+    dtype: DType
+    memory: MemoryLayout
+    writable: bool = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.memory.shape
+
+    def __str__(self) -> str:
+        return f"{self.space.value} {describe(self.dtype, self.shape)}"
+
+
+@dataclass(frozen=True)
+class BarrierType:
+    """An mbarrier. That of a ring's slot takes any number of copies, and is armed when the slot is committed."""
+
+    of_ring: bool = False
+
+    def __str__(self) -> str:
+        return "slot barrier" if self.of_ring else "barrier"
+
+
+@dataclass(frozen=True)
+class RingType:
+    buffers: tuple[Buffer, ...]
+    stages: int
+
+    def __str__(self) -> str:
+        return "ring"
+
+
+@dataclass(frozen=True)
+class AccumulatorType:
+    """Registers that the tensor cores update in place."""
+
+    array: ArrayType
+
+    def __str__(self) -> str:
+        return f"accumulator {self.array}"
+
+
+Type: TypeAlias = ArrayType | RefType | BarrierType | RingType | AccumulatorType
+
+
+def scalar_type(dtype: DType) -> ArrayType:
+    return ArrayType((), dtype, SCALAR)
+
+
+def fit_layout(layout: Layout, shape: tuple[int, ...]) -> Layout:
+    if not isinstance(layout, Layout):
+        raise LayoutError(f"Expected an `mg.Layout`, but got {layout!r}.")
+    return layout.fit(shape)
+
+
+def array_type(shape: tuple[int, ...], dtype: DType, layout: Layout, warps: int) -> ArrayType:
+    """The type of an array held by `warps` warps, with its layout fitted to its shape."""
+    fitted = fit_layout(layout, shape)
+    if warps % (needed := 1 << len(fitted.warps)):
+        raise LayoutError(
+            f"This layout spreads {describe(dtype, shape)} over {needed} warps, but the code here is run by {warps}.",
+            hint="build the layout for the warps of this role or kernel.",
+        )
+    if (count := register_count(fitted, shape)) > MAX_THREAD_ELEMENTS:
+        raise ResourceError(
+            f"Each thread would hold {count} elements of this {describe(dtype, shape)}; "
+            f"the limit is {MAX_THREAD_ELEMENTS}.",
+            hint="work on smaller slices, in a loop or over a grid. Only powers of two spread over threads.",
+        )
+    return ArrayType(shape, dtype, fitted)

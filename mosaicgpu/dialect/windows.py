@@ -1,0 +1,61 @@
+"""The part of a buffer that a ref shows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from mosaicgpu.dialect.affine import Affine
+from mosaicgpu.dialect.ir import Region, Scope, Value
+from mosaicgpu.dialect.types import RefType
+
+
+@dataclass(frozen=True)
+class Window:
+    """A box in `root`'s coordinates. Axis i of the ref is axis `axes[i]` of the root."""
+
+    root: Value
+    starts: tuple[Affine | None, ...]  # None stands for any start.
+    sizes: tuple[int, ...]
+    axes: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return f"`{self.root.name}`"
+
+    def start(self, axis: int) -> Affine:
+        start = self.starts[axis]
+        assert start is not None, "only passes forget starts"
+        return start
+
+    def may_overlap(self, other: Window) -> bool:
+        if self.root is not other.root:
+            return False
+        for mine, size, theirs, their_size in zip(self.starts, self.sizes, other.starts, other.sizes, strict=True):
+            bounds = None if mine is None or theirs is None else (mine - theirs).bounds()
+            if bounds and (bounds[0] >= their_size or bounds[1] <= -size):
+                return False
+        return True
+
+    def forgetting(self, region: Region) -> Window:
+        """What still holds once `region` starts to run again."""
+        return replace(self, starts=tuple(None if s is None or s.varies_in(region) else s for s in self.starts))
+
+
+def window_of(value: Value) -> Window:
+    if value.window is not None:
+        return value.window
+    shape = value.type.shape if isinstance(value.type, RefType) else ()
+    return Window(value, (Affine(),) * len(shape), shape, tuple(range(len(shape))))
+
+
+def certain_overrun(scope: Scope, start: Affine, size: int, extent: int) -> int | None:
+    """A start that puts `size` elements outside [0, extent), if some block is sure to reach one."""
+    bounds = start.bounds()
+    if bounds is None or not (scope.certain or start.static is not None):
+        return None
+    return next((first for first in bounds if not 0 <= first <= extent - size), None)
+
+
+def surely_inside(start: Affine, size: int, extent: int) -> bool:
+    bounds = start.bounds()
+    return bounds is not None and bounds[0] >= 0 and bounds[1] + size <= extent
