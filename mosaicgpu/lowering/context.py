@@ -1,0 +1,135 @@
+"""The rule table, and what a rule can see while it runs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from llvmlite import ir
+
+from mosaicgpu.dialect.ir import Kernel, OpKind, Region, Value
+from mosaicgpu.dialect.passes.allocation import SharedMemory
+from mosaicgpu.dialect.passes.phases import RingUse
+from mosaicgpu.dtypes import is_signed
+from mosaicgpu.layouts import gf2
+from mosaicgpu.layouts.gf2 import Coord
+from mosaicgpu.lowering.fragmented import FragmentedArray
+from mosaicgpu.nvvm import threads
+from mosaicgpu.nvvm.emitter import Emitter
+from mosaicgpu.nvvm.words import Integer, Word
+from mosaicgpu.targets import WARP_LANES
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+# A rule is `rule(context, op, *lowered operands)`, and gives the lowered result, a list of them, or None.
+RULES: dict[OpKind, Callable[..., Any]] = {}
+
+
+def rule(kind: OpKind) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        assert kind not in RULES, f"{kind.name} has a rule already"
+        RULES[kind] = function
+        return function
+
+    return register
+
+
+@dataclass(frozen=True)
+class Group:
+    """The threads that run a region: the whole block, or one copy of a role."""
+
+    warps: int
+    warp: Integer  # Within the group.
+    copy: Integer = 0
+    named_barrier: Integer = 0
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    array: Value
+    box: Coord
+    swizzle: int
+
+
+@dataclass
+class Context:
+    kernel: Kernel
+    emitter: Emitter
+    shared: SharedMemory
+    rings: dict[Value, RingUse]
+    tensor_maps: dict[TensorMap, ir.Value]
+    launch_registers: int | None
+    lane: Integer
+    group: Group
+    checks: list[list[str]] = field(default_factory=list)
+    _lowered: dict[Value, Any] = field(default_factory=dict)
+
+    def lower_region(self, region: Region, arguments: Sequence[Any] = ()) -> list[Any]:
+        self._lowered.update(zip(region.arguments, arguments, strict=True))
+        for op in region.ops:
+            self.emitter.at(op.location)
+            lowered = RULES[op.kind](self, op, *(self._lowered[operand] for operand in op.operands))
+            results = [] if lowered is None else lowered if isinstance(lowered, list) else [lowered]
+            self._lowered.update(zip(op.results, results, strict=True))
+        return [self._lowered[value] for value in region.yields]
+
+    @property
+    def thread(self) -> Integer:
+        return self.group.warp * WARP_LANES + self.lane
+
+    def index(self, scalar: FragmentedArray) -> Word:
+        """An integer scalar as a signed word of at least 32 bits."""
+        dtype = scalar.type.dtype
+        bits = max(32, 8 * dtype.itemsize) if is_signed(dtype) or dtype.itemsize < 4 else 64
+        return self.emitter.word(scalar.scalar).resized(bits, signed=is_signed(dtype))
+
+    def thread_coordinates(self, rank: int, bases: Sequence[Coord]) -> list[Integer]:
+        """Applies to the thread's index the linear map with these bases: one mask for each distance that bits move."""
+        coordinates: list[Integer] = []
+        thread = self.thread
+        for axis in range(rank):
+            masks: dict[int, int] = {}
+            for source, basis in enumerate(bases):
+                for target in gf2.set_bits(basis[axis]):
+                    masks[target - source] = masks.get(target - source, 0) | 1 << source
+            coordinate: Integer = 0
+            for shift, mask in masks.items():
+                coordinate ^= (thread & mask) << shift if shift >= 0 else (thread & mask) >> -shift
+            coordinates.append(coordinate)
+        return coordinates
+
+    def shared_offset(self, owner: object, item: Integer = 0) -> Integer:
+        """Where an item of this group's copy of an allocation lies."""
+        allocation = self.shared.allocations[owner]
+        copy = self.group.copy if allocation.copies > 1 else 0
+        return (copy * allocation.count + item) * allocation.stride + allocation.offset
+
+    def shared_pointer(self, offset: Integer) -> ir.Value:
+        return self.emitter.offset(self.emitter.shared, offset)
+
+    def sync(self) -> None:
+        if self.group.warps == 1:
+            threads.sync_warp(self.emitter)
+        else:
+            threads.sync_named(self.emitter, self.group.named_barrier, self.group.warps * WARP_LANES)
+
+    @contextlib.contextmanager
+    def one_thread(self) -> Iterator[None]:
+        """Code for one thread of the group. It is always the same, since a thread can only wait for its own stores."""
+        e = self.emitter
+        with e.when(e.compare(self.group.warp, "==", 0) if self.group.warps > 1 else None), e.when(threads.elect(e)):
+            yield
+
+    def check(self, holds: ir.Value, *message: str | Integer) -> None:
+        """Has the simulator stop with `message` where `holds` is false. On a GPU it costs nothing."""
+        texts, values = [""], []
+        for part in message:
+            if isinstance(part, Word):
+                texts.append("")
+                values.append(part)
+            else:
+                texts[-1] += str(part)
+        self.checks.append(texts)
+        threads.simulator_check(self.emitter, holds, len(self.checks) - 1, values)

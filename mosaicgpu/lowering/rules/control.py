@@ -1,0 +1,96 @@
+"""Rules for loops and conditions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from mosaicgpu.dialect.affine import affine_of
+from mosaicgpu.dialect.ir import Op, Value
+from mosaicgpu.dialect.ops import control
+from mosaicgpu.dtypes import is_signed
+from mosaicgpu.lowering.context import Context, rule
+from mosaicgpu.lowering.fragmented import FragmentedArray
+from mosaicgpu.nvvm.types import register_type
+
+
+class _Join:
+    """A block that several paths reach, each with its own values."""
+
+    def __init__(self, context: Context, name: str, like: Sequence[Value]) -> None:
+        self._builder = context.emitter.builder
+        self.block = context.emitter.block(name)
+        phis = ir.IRBuilder(self.block)
+        self._arrays = [
+            FragmentedArray.of(type, [phis.phi(register_type(type.dtype)) for _ in type.layout.offsets(type.shape)])
+            for type in (value.array for value in like)
+        ]
+
+    def reached_with(self, arrays: Sequence[FragmentedArray]) -> ir.Block:
+        """Notes the values on the path from the current block, which must branch here next."""
+        for joined, array in zip(self._arrays, arrays, strict=True):
+            for offset, phi in joined.registers.items():
+                phi.add_incoming(array.registers[offset], self._builder.block)
+        return self.block
+
+    def enter(self) -> list[FragmentedArray]:
+        self._builder.position_at_end(self.block)
+        return self._arrays
+
+
+@rule(control.for_)
+def _for(
+    context: Context,
+    op: Op,
+    start: FragmentedArray,
+    stop: FragmentedArray,
+    step: FragmentedArray,
+    *initial: FragmentedArray,
+) -> list[FragmentedArray]:
+    e, (region,), dtype = context.emitter, op.regions, start.type.dtype
+    builder, known_step = e.builder, affine_of(op.operands[2]).static
+    compare = builder.icmp_signed if is_signed(dtype) else builder.icmp_unsigned
+    downwards = known_step is not None and known_step < 0
+    runs = compare(">" if downwards else "<", start.scalar, stop.scalar)
+    if known_step is None:
+        positive = compare(">", step.scalar, step.scalar.type(0))
+        context.check(positive, "A loop's run-time step must be positive, but it is ", context.index(step), ".")
+        runs = builder.and_(runs, positive)
+
+    body, after = _Join(context, "for", region.arguments), _Join(context, "endfor", op.results)
+    builder.cbranch(runs, body.reached_with([start, *initial]), after.reached_with(initial))
+    index, *carried = body.enter()
+    carried = context.lower_region(region, [index, *carried])
+    e.at(op.location)
+    # The distance left cannot overflow, as the next index can.
+    left, stride = builder.sub(stop.scalar, index.scalar), step.scalar
+    again = builder.icmp_unsigned(">", *(map(builder.neg, (left, stride)) if downwards else (left, stride)))
+    following = FragmentedArray.from_scalar(builder.add(index.scalar, stride), dtype)
+    e.keep_rolled(builder.cbranch(again, body.reached_with([following, *carried]), after.reached_with(carried)))
+    return after.enter()
+
+
+@rule(control.while_)
+def _while(context: Context, op: Op, *initial: FragmentedArray) -> list[FragmentedArray]:
+    e, (test, body) = context.emitter, op.regions
+    head, inside, after = _Join(context, "while", op.results), e.block("do"), e.block("endwhile")
+    e.builder.branch(head.reached_with(initial))
+    carried = head.enter()
+    (again,) = context.lower_region(test, carried)
+    e.builder.cbranch(again.scalar, inside, after)
+    e.builder.position_at_end(inside)
+    e.keep_rolled(e.builder.branch(head.reached_with(context.lower_region(body, carried))))
+    e.builder.position_at_end(after)
+    return carried
+
+
+@rule(control.if_)
+def _if(context: Context, op: Op, condition: FragmentedArray) -> list[FragmentedArray]:
+    e = context.emitter
+    branches, after = (e.block("then"), e.block("else")), _Join(context, "endif", op.results)
+    e.builder.cbranch(condition.scalar, *branches)
+    for block, region in zip(branches, op.regions, strict=True):
+        e.builder.position_at_end(block)
+        e.builder.branch(after.reached_with(context.lower_region(region)))
+    return after.enter()

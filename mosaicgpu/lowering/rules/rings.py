@@ -1,0 +1,107 @@
+"""Rules for rings. Each slot has a `full` and an `empty` barrier, and each thread keeps its own place in the ring."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from mosaicgpu.dialect.ir import Op
+from mosaicgpu.dialect.ops import rings
+from mosaicgpu.dialect.types import RingType
+from mosaicgpu.lowering.clusters import peer_rank
+from mosaicgpu.lowering.context import Context, rule
+from mosaicgpu.lowering.rules.sync import Barrier
+from mosaicgpu.lowering.transfer import Address
+from mosaicgpu.nvvm import mbarrier, threads
+from mosaicgpu.nvvm.emitter import Emitter
+from mosaicgpu.nvvm.types import I32
+from mosaicgpu.nvvm.words import Integer, Word
+
+
+class _Cursor:
+    """A slot, and the parity of the lap."""
+
+    def __init__(self, e: Emitter, stages: int, parity: int = 0) -> None:
+        self._e, self._stages = e, stages
+        self._slot, self._parity = e.variable(I32, I32(0)), e.variable(I32, I32(parity))
+
+    @property
+    def slot(self) -> Word:
+        return self._e.word(self._e.builder.load(self._slot))
+
+    @property
+    def parity(self) -> Word:
+        return self._e.word(self._e.builder.load(self._parity))
+
+    def advance(self) -> None:
+        e, following = self._e, self.slot + 1
+        wraps = e.compare(following, "==", self._stages)
+        e.builder.store(e.builder.select(wraps, I32(0), e.value(following)), self._slot)
+        e.builder.store(e.builder.xor(self.parity.value, e.builder.zext(wraps, I32)), self._parity)
+
+
+@dataclass(frozen=True)
+class _Ring:
+    filling: _Cursor
+    acquiring: _Cursor
+    releasing: _Cursor
+
+
+@rule(rings.ring)
+def _ring(context: Context, op: Op) -> _Ring:
+    e, stages = context.emitter, op["stages"]
+    # On a new barrier the phase of parity 1 counts as over, so the first lap finds every slot free.
+    return _Ring(_Cursor(e, stages, parity=1), _Cursor(e, stages), _Cursor(e, stages))
+
+
+def _barrier(context: Context, op: Op, side: str, slot: Integer) -> ir.Value:
+    return context.shared_pointer(context.shared_offset((op.operands[0], side), slot))
+
+
+def _buffers(context: Context, op: Op, slot: Integer) -> list[Address]:
+    ring = op.operands[0]
+    positions = range(len(ring.type_as(RingType).buffers))
+    return [Address(context.emitter.shared, context.shared_offset((ring, position), slot)) for position in positions]
+
+
+@rule(rings.produce)
+def _produce(context: Context, op: Op, ring: _Ring) -> list[Address | Barrier]:
+    slot = ring.filling.slot
+    mbarrier.wait(context.emitter, _barrier(context, op, "empty", slot), ring.filling.parity)
+    return [*_buffers(context, op, slot), Barrier(_barrier(context, op, "full", slot))]
+
+
+@rule(rings.commit)
+def _commit(context: Context, op: Op, ring: _Ring) -> None:
+    _arrive_for_warp(context, _barrier(context, op, "full", ring.filling.slot))
+    ring.filling.advance()
+
+
+@rule(rings.acquire)
+def _acquire(context: Context, op: Op, ring: _Ring) -> list[Address]:
+    slot = ring.acquiring.slot
+    mbarrier.wait(context.emitter, _barrier(context, op, "full", slot), ring.acquiring.parity)
+    ring.acquiring.advance()
+    return _buffers(context, op, slot)
+
+
+@rule(rings.release)
+def _release(context: Context, op: Op, ring: _Ring) -> None:
+    e, use = context.emitter, context.rings[op.operands[0]]
+    empty = _barrier(context, op, "empty", ring.releasing.slot)
+    if use.blocks == 1:
+        _arrive_for_warp(context, empty)
+    else:
+        # Any of these blocks may refill the slot, so lane i tells block i.
+        threads.sync_warp(e)
+        with e.when(e.compare(context.lane, "<", use.blocks)):
+            mbarrier.arrive_at_block(e, empty, peer_rank(context, use.multicast_axes, context.lane))
+    ring.releasing.advance()
+
+
+def _arrive_for_warp(context: Context, barrier: ir.Value) -> None:
+    e = context.emitter
+    threads.sync_warp(e)
+    with e.when(threads.elect(e)):
+        mbarrier.arrive(e, barrier)

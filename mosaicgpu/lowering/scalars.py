@@ -1,0 +1,128 @@
+"""What elementwise ops do to one register. Each means what it means in `jax.numpy`, at every edge value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from llvmlite import ir
+
+from mosaicgpu import dtypes
+from mosaicgpu.dtypes import BOOL, DType, is_float, is_signed
+from mosaicgpu.nvvm.emitter import Emitter
+from mosaicgpu.nvvm.types import F32, I1, constant, register_type
+
+# `function(emitter, dtype of the operands, *registers)`
+Function: TypeAlias = Callable[..., ir.Value]
+
+
+def _instruction(*, floats: str = "", integers: str, bools: str = "") -> Function:
+    def emit(e: Emitter, dtype: DType, *operands: ir.Value) -> ir.Value:
+        name = floats if is_float(dtype) else bools if dtype == BOOL and bools else integers
+        return getattr(e.builder, name)(*operands)
+
+    return emit
+
+
+def _overloaded(e: Emitter, name: str, *operands: ir.Value) -> ir.Value:
+    type = operands[0].type
+    return e.intrinsic(f"{name}.{type.intrinsic_name}", type, *operands)
+
+
+def _extremum(name: str) -> Function:
+    def emit(e: Emitter, dtype: DType, a: ir.Value, b: ir.Value) -> ir.Value:
+        # llvm.minimum and llvm.maximum pass NaN on.
+        return _overloaded(e, name if is_float(dtype) else ("s" if is_signed(dtype) else "u") + name[:3], a, b)
+
+    return emit
+
+
+def _comparison(relation: str) -> Function:
+    def emit(e: Emitter, dtype: DType, a: ir.Value, b: ir.Value) -> ir.Value:
+        if is_float(dtype):
+            return (e.builder.fcmp_unordered if relation == "!=" else e.builder.fcmp_ordered)(relation, a, b)
+        return (e.builder.icmp_signed if is_signed(dtype) else e.builder.icmp_unsigned)(relation, a, b)
+
+    return emit
+
+
+def _absolute(e: Emitter, dtype: DType, a: ir.Value) -> ir.Value:
+    if is_float(dtype):
+        return _overloaded(e, "fabs", a)
+    return _overloaded(e, "abs", a, I1(0)) if is_signed(dtype) else a
+
+
+def _floor_division(e: Emitter, dtype: DType, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """The quotient and remainder. LLVM leaves x / 0 and MIN / -1 undefined, so neither is ever computed."""
+    builder, zero, one, minus_one = e.builder, a.type(0), a.type(1), a.type(-1)
+    if isinstance(b, ir.Constant) and b.constant > 0 and b.constant.bit_count() == 1:
+        shift = builder.ashr if is_signed(dtype) else builder.lshr
+        return shift(a, a.type(b.constant.bit_length() - 1)), builder.and_(a, a.type(b.constant - 1))
+    by_zero = builder.icmp_signed("==", b, zero)
+    if not is_signed(dtype):
+        divisor = builder.select(by_zero, one, b)
+        return builder.select(by_zero, minus_one, builder.udiv(a, divisor)), builder.urem(a, divisor)
+    by_minus_one = builder.icmp_signed("==", b, minus_one)
+    divisor = builder.select(builder.or_(by_zero, by_minus_one), one, b)
+    quotient, rest = builder.sdiv(a, divisor), builder.srem(a, divisor)
+    rounded_up = builder.and_(
+        builder.icmp_signed("!=", rest, zero), builder.icmp_signed("<", builder.xor(rest, divisor), zero)
+    )
+    quotient = builder.select(by_minus_one, builder.neg(a), builder.sub(quotient, builder.zext(rounded_up, a.type)))
+    undefined = builder.select(builder.icmp_signed("==", a, zero), minus_one, a.type(-2))  # As XLA gives it.
+    return builder.select(by_zero, undefined, quotient), builder.select(rounded_up, builder.add(rest, divisor), rest)
+
+
+def _shift(left: bool) -> Function:
+    def emit(e: Emitter, dtype: DType, a: ir.Value, b: ir.Value) -> ir.Value:
+        builder, last_bit = e.builder, a.type(a.type.width - 1)
+        if not left and is_signed(dtype):
+            return builder.ashr(a, _overloaded(e, "umin", b, last_bit))
+        shifted = builder.shl(a, b) if left else builder.lshr(a, b)
+        return builder.select(builder.icmp_unsigned("<=", b, last_bit), shifted, a.type(0))
+
+    return emit
+
+
+FUNCTIONS: dict[str, Function] = {
+    "negative": _instruction(floats="fneg", integers="neg"),
+    "absolute": _absolute,
+    "invert": _instruction(integers="not_"),
+    "add": _instruction(floats="fadd", integers="add", bools="or_"),
+    "subtract": _instruction(floats="fsub", integers="sub"),
+    "multiply": _instruction(floats="fmul", integers="mul"),
+    "divide": lambda e, dtype, a, b: e.builder.fdiv(a, b),
+    "floor_divide": lambda e, dtype, a, b: _floor_division(e, dtype, a, b)[0],
+    "remainder": lambda e, dtype, a, b: _floor_division(e, dtype, a, b)[1],
+    "minimum": _extremum("minimum"),
+    "maximum": _extremum("maximum"),
+    "bitwise_and": _instruction(integers="and_"),
+    "bitwise_or": _instruction(integers="or_"),
+    "bitwise_xor": _instruction(integers="xor"),
+    "left_shift": _shift(left=True),
+    "right_shift": _shift(left=False),
+    "equal": _comparison("=="),
+    "not_equal": _comparison("!="),
+    "less": _comparison("<"),
+    "less_equal": _comparison("<="),
+    "select": lambda e, dtype, condition, a, b: e.builder.select(condition, a, b),
+}
+
+
+def convert(e: Emitter, value: ir.Value, source: DType, target: DType) -> ir.Value:
+    builder, type = e.builder, register_type(target)
+    if source == target:
+        return value
+    if target == BOOL:
+        return FUNCTIONS["not_equal"](e, source, value, constant(0, source))
+    if not is_float(source) and not is_float(target):
+        return e.word(value).resized(type.width, signed=is_signed(source)).value
+    # Float32 holds every narrower float exactly, and NumPy and XLA round integers through it too.
+    if is_float(source):
+        value = builder.fpext(value, F32)
+    else:
+        value = (builder.sitofp if is_signed(source) else builder.uitofp)(value, F32)
+    if is_float(target):
+        return value if target == dtypes.F32 else builder.fptrunc(value, type)
+    # Out of range saturates, and NaN gives 0.
+    return e.intrinsic(f"fpto{'s' if is_signed(target) else 'u'}i.sat.{type.intrinsic_name}.f32", type, value)

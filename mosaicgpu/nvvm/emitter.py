@@ -1,0 +1,169 @@
+"""Builds one kernel's NVVM IR: its entry point, control flow, calls and source lines."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from mosaicgpu.errors import Location
+from mosaicgpu.nvvm.types import GENERIC_POINTER, GLOBAL_POINTER, I8, I32, VOID
+from mosaicgpu.nvvm.words import Integer, Word
+
+TRIPLE = "nvptx64-nvidia-cuda"
+
+
+class Parameter(enum.Enum):
+    """Kinds of kernel parameter, with their LLVM attributes."""
+
+    INPUT = "noalias readonly align 16"  # Nothing writes it, so loads may take the non-coherent path.
+    OUTPUT = "align 16"  # With noalias, LLVM would carry its values across barriers.
+    TENSOR_MAP = 'byval([128 x i8]) align 64 "nvvm.grid_constant"'
+
+
+@dataclass(frozen=True)
+class _Attributes:
+    """Stands in for llvmlite's attribute sets, which refuse the attributes that they do not know."""
+
+    text: str
+
+    def _to_list(self, type: ir.Type) -> list[str]:
+        return [self.text]
+
+
+class Emitter:
+    def __init__(
+        self,
+        entry: str,
+        parameters: Sequence[Parameter],
+        *,
+        threads: int,
+        cluster: tuple[int, int, int],
+        registers: int | None,
+        shared_alignment: int,
+    ) -> None:
+        self.module = ir.Module("mosaicgpu")
+        self.module.triple = TRIPLE
+        types = [GENERIC_POINTER if kind is Parameter.TENSOR_MAP else GLOBAL_POINTER for kind in parameters]
+        self._function = ir.Function(self.module, ir.FunctionType(VOID, types), entry)
+        self._function.calling_convention = "ptx_kernel"
+        self.arguments = self._function.args
+        for argument, kind in zip(self.arguments, parameters, strict=True):
+            argument.attributes = _Attributes(kind.value)
+        settings = {"reqntid": threads, "maxnreg": registers}
+        attributes = ["convergent", *(f'"nvvm.{key}"="{value}"' for key, value in settings.items() if value)]
+        if cluster != (1, 1, 1):
+            attributes.append(f'"nvvm.cluster_dim"="{",".join(map(str, cluster))}"')
+        self._function.attributes = _Attributes(" ".join(attributes))
+
+        self.shared = ir.GlobalVariable(self.module, ir.ArrayType(I8, 0), "shared_memory", addrspace=3)
+        self.shared.linkage, self.shared.align = "external", shared_alignment
+        self.shared.type = ir.PointerType(addrspace=3)
+        self._variables = ir.IRBuilder(self._function.append_basic_block("variables"))
+        self._start = self._function.append_basic_block("start")
+        self.builder = ir.IRBuilder(self._start)
+        self._lines = _LineTable(self.module, self._function)
+        self._no_unroll = self.module.add_metadata([self.module.add_metadata(["llvm.loop.unroll.disable"])])
+        self._no_unroll.operands = (self._no_unroll, *self._no_unroll.operands)
+
+    def finish(self) -> str:
+        self.builder.ret_void()
+        self._variables.branch(self._start)
+        return str(self.module)
+
+    def at(self, location: Location | None) -> None:
+        """Credits what follows to a source line."""
+        if location is not None:
+            self.builder.debug_metadata = self._lines.node(location)
+
+    def word(self, value: ir.Value) -> Word:
+        return Word(self.builder, value)
+
+    def value(self, integer: Integer, type: ir.IntType = I32) -> ir.Value:
+        return ir.Constant(type, integer) if isinstance(integer, int) else integer.resized(type.width).value
+
+    def compare(self, a: Integer, relation: str, b: Integer, *, signed: bool = True) -> ir.Value:
+        word = self.word(ir.Constant(ir.IntType(64), a)) if isinstance(a, int) else a
+        return word.compare(relation, b, signed=signed)
+
+    def offset(self, pointer: ir.Value, nbytes: Integer) -> ir.Value:
+        if nbytes == 0:
+            return pointer
+        index = ir.Constant(ir.IntType(64), nbytes) if isinstance(nbytes, int) else nbytes.value
+        return self.builder.gep(pointer, [index], source_etype=I8)
+
+    def variable(self, type: ir.Type, initial: ir.Value | None = None) -> ir.Value:
+        """A slot that each thread has from the kernel's start. LLVM turns it into a register."""
+        slot = self._variables.alloca(type)
+        if initial is not None:
+            self._variables.store(initial, slot)
+        return slot
+
+    def intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+        """Calls `llvm.<name>`. One that the target lacks aborts the process, so ops state the features they need."""
+        function = self.module.globals.get(f"llvm.{name}")
+        if function is None:
+            function = ir.Function(self.module, ir.FunctionType(result, [a.type for a in arguments]), f"llvm.{name}")
+        return self.builder.call(function, arguments)
+
+    def ptx(self, text: str, constraints: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+        """Inline PTX that keeps its place among side effects, and that all lanes reach together."""
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        code = ir.InlineAsm(signature, text, constraints, side_effect=True)
+        return self.builder.call(code, arguments, attrs=("convergent", "nounwind"))
+
+    def block(self, name: str) -> ir.Block:
+        return self._function.append_basic_block(name)
+
+    @contextlib.contextmanager
+    def when(self, condition: ir.Value | None) -> Iterator[None]:
+        """Code for the threads in which `condition` holds. None means all of them."""
+        if condition is None:
+            yield
+            return
+        inside, after = self.block("when"), self.block("endwhen")
+        self.builder.cbranch(condition, inside, after)
+        self.builder.position_at_end(inside)
+        yield
+        self.builder.branch(after)
+        self.builder.position_at_end(after)
+
+    def keep_rolled(self, back_edge: ir.Instruction) -> None:
+        """Python loops unroll, so a device loop is one that its author wants kept."""
+        back_edge.set_metadata("llvm.loop", self._no_unroll)
+
+
+class _LineTable:
+    """Debug metadata that gives `.file` and `.loc` directives and nothing else, at full optimisation."""
+
+    def __init__(self, module: ir.Module, function: ir.Function) -> None:
+        self._module = module
+        self._nodes: dict[Location, ir.DIValue] = {}
+        file = self._file("<kernel>")
+        fields = {"language": ir.DIToken("DW_LANG_Python"), "emissionKind": ir.DIToken("DebugDirectivesOnly")}
+        unit = module.add_debug_info("DICompileUnit", {"file": file, "isOptimized": True, **fields}, is_distinct=True)
+        signature = module.add_debug_info("DISubroutineType", {"types": module.add_metadata([None])})
+        self._scope = module.add_debug_info(
+            "DISubprogram", {"name": function.name, "file": file, "type": signature, "unit": unit}, is_distinct=True
+        )
+        function.set_metadata("dbg", self._scope)
+        module.add_named_metadata("llvm.dbg.cu", unit)
+        module.add_named_metadata("llvm.module.flags", [I32(2), "Debug Info Version", I32(3)])
+
+    def node(self, location: Location) -> ir.DIValue:
+        if location not in self._nodes:
+            add = self._module.add_debug_info
+            scope = add(
+                "DILexicalBlockFile", {"scope": self._scope, "file": self._file(location.file), "discriminator": 0}
+            )
+            column = 0 if location.column is None or location.column >= 0xFFFF else location.column + 1
+            self._nodes[location] = add("DILocation", {"line": location.line, "column": column, "scope": scope})
+        return self._nodes[location]
+
+    def _file(self, path: str) -> ir.DIValue:
+        # ptxas reads no escaped quote or control character in a string.
+        spelled = "".join(c if c.isprintable() and c != '"' else "?" for c in path)
+        return self._module.add_debug_info("DIFile", {"filename": spelled, "directory": ""})

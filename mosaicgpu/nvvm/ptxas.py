@@ -1,0 +1,76 @@
+"""PTX to a cubin, through NVIDIA's assembler."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from mosaicgpu.errors import CompileError
+from mosaicgpu.targets import Target
+
+OLDEST_RELEASE = (12, 9)  # The first that reads PTX 8.8.
+TIMEOUT_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Assembled:
+    cubin: bytes
+    registers: int
+    spill_bytes: int
+    warnings: tuple[str, ...]
+
+
+@functools.cache
+def find_ptxas() -> str | None:
+    """The first recent enough ptxas in NVIDIA's wheels, on the PATH, or in a CUDA toolkit."""
+    wheels = [Path(entry, "nvidia", package, "bin") for entry in sys.path if entry for package in ("cu13", "cuda_nvcc")]
+    toolkits = [
+        Path(root, "bin") for root in (os.getenv("CUDA_HOME"), os.getenv("CUDA_PATH"), "/usr/local/cuda") if root
+    ]
+    for folder in (*map(str, wheels), os.getenv("PATH", ""), *map(str, toolkits)):
+        if (program := shutil.which("ptxas", path=folder)) and _release(program) >= OLDEST_RELEASE:
+            return program
+    return None
+
+
+def _release(program: str) -> tuple[int, ...]:
+    try:
+        banner = subprocess.run([program, "--version"], capture_output=True, text=True, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ()
+    found = re.search(r"release (\d+)\.(\d+)", banner)
+    return tuple(map(int, found.groups())) if found else ()
+
+
+def assemble(ptx: str, target: Target) -> Assembled:
+    program = find_ptxas()
+    if program is None:
+        raise CompileError(
+            f"A cubin needs ptxas from CUDA {'.'.join(map(str, OLDEST_RELEASE))} or later, and none was found.",
+            hint="`pip install nvidia-cuda-nvcc`, or put a CUDA toolkit on the PATH.",
+        )
+    with tempfile.TemporaryDirectory(prefix="mosaicgpu-") as folder:
+        Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
+        command = [program, "-v", "-lineinfo", f"-arch={target.name}", "kernel.ptx", "-o", "kernel.cubin"]
+        try:
+            run = subprocess.run(
+                command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=TIMEOUT_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            raise CompileError(f"ptxas did not finish within {TIMEOUT_SECONDS} seconds.") from None
+        if run.returncode:
+            raise CompileError(f"ptxas refused this kernel:\n{run.stderr.strip()}")
+        cubin = Path(folder, "kernel.cubin").read_bytes()
+    registers, spills = (re.search(p, run.stderr) for p in (r"Used (\d+) registers", r"(\d+) bytes spill stores"))
+    if registers is None or spills is None:
+        raise CompileError(f"ptxas did not report the kernel's registers:\n{run.stderr.strip()}")
+    # Notices such as serialised wgmma or an ignored setmaxnreg come as "info" lines with a code.
+    warnings = tuple(line for line in run.stderr.splitlines() if re.search(r"ptxas warning|\(C\d+\)", line))
+    return Assembled(cubin, int(registers[1]), int(spills[1]), warnings)
