@@ -1,0 +1,1 @@
+"""Kernels as JAX functions: the decorator, the primitive, compilation and the launch."""

@@ -1,0 +1,1 @@
+"""The tracer: what a kernel's body calls. Running the body once builds its dialect."""

@@ -1,0 +1,62 @@
+"""Traces a kernel's body to the dialect."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from mosaicgpu.dialect import ir
+from mosaicgpu.dialect.ops import roles
+from mosaicgpu.dialect.passes import finalize
+from mosaicgpu.dialect.types import RefType, Space
+from mosaicgpu.dtypes import element_type
+from mosaicgpu.errors import KernelError
+from mosaicgpu.language.refs import Ref
+from mosaicgpu.language.tracing import call_procedure, definition_of, here, name_of, tracing
+from mosaicgpu.layouts import MemoryLayout
+
+BUFFER_ALIGNMENT = 16  # What XLA promises for every buffer.
+
+
+def trace_kernel(
+    body: Callable[..., None],
+    launch: ir.Launch,
+    inputs: Sequence[jax.ShapeDtypeStruct],
+    outputs: Sequence[jax.ShapeDtypeStruct],
+    aliases: Mapping[int, int],
+    *,
+    auto_barriers: bool,
+) -> ir.Kernel:
+    """An aliased input and its output are one argument, so that passes see that they are the same memory."""
+    region, location = ir.Region(ir.Scope(launch)), definition_of(body) or here()
+    arrays, arguments = [*inputs, *outputs], {}
+    for buffer, (array, name) in enumerate(zip(arrays, _parameter_names(body, len(arrays)), strict=True)):
+        if buffer not in aliases:
+            dtype = element_type(array.dtype)
+            memory = MemoryLayout.row_major(tuple(array.shape), dtype.itemsize, BUFFER_ALIGNMENT)
+            arguments[buffer] = region.add_argument(
+                RefType(Space.GLOBAL, dtype, memory, writable=buffer >= len(inputs)), location, name
+            )
+    refs = [Ref(arguments[len(inputs) + aliases[i] if i in aliases else i]) for i in range(len(arrays))]
+    # Inside a jit, even `jnp.float32(2)` would otherwise be a tracer.
+    with tracing(region) as trace, jax.ensure_compile_time_eval():
+        takes = f"{len(inputs)} input and {len(outputs)} output refs"
+        call_procedure(body, f"The kernel `{name_of(body)}`", takes, *refs, hint="store results to the output refs.")
+    if trace.first_role and not any(op.kind is roles.specialize for op in region.ops):
+        raise KernelError("This role never runs.", trace.first_role, hint="pass the roles to `mg.specialize(...)`.")
+    kernel = ir.Kernel(name_of(body), region, tuple(arguments), location)
+    finalize(kernel, auto_barriers=auto_barriers)
+    return kernel
+
+
+def _parameter_names(body: Any, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(body).parameters.values())
+    except ValueError:
+        parameters = []
+    named = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "refs")
+    return (named + [f"{rest}[{i}]" for i in range(count)])[:count]

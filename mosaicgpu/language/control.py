@@ -1,0 +1,121 @@
+"""Loops and conditions that run on the device. Each body is traced once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from mosaicgpu.dialect import ir
+from mosaicgpu.dialect.builder import check_visible
+from mosaicgpu.dialect.ops import control
+from mosaicgpu.dialect.ops.checks import check_condition
+from mosaicgpu.dtypes import I32
+from mosaicgpu.errors import KernelError
+from mosaicgpu.language.tracing import call_body, call_procedure, current, definition_of, emit, here, inside
+from mosaicgpu.language.values import Value, as_value, promoted, scalar_operand, traced_of
+
+
+def loop(start: Any, stop: Any = None, step: Any = 1) -> Callable[[Callable[[Value], None]], None]:
+    """Decorates a function of the index, and runs it over `range(start, stop, step)` there and then."""
+    first, end = (0, start) if stop is None else (start, stop)
+
+    def run(body: Callable[[Value], None]) -> None:
+        def trip(index: Value, _: None) -> None:
+            call_procedure(body, "A loop's body", "the index", index, hint="carry values with `mg.fori_loop`.")
+
+        fori_loop(first, end, trip, None, step=step)
+
+    return run
+
+
+def fori_loop(start: Any, stop: Any, body: Callable[[Value, Any], Any], initial: Any, *, step: Any = 1) -> Any:
+    """As `jax.lax.fori_loop`. Each carried value keeps the shape, type and layout that it has in `initial`."""
+    bounds = [scalar_operand(bound) for bound in promoted(start, stop, step, as_value(0, I32))[:3]]
+    carried, tree = _flatten(initial)
+    region = control.loop_region(current().region, bounds[0], bounds[1], bounds[2], here())
+    with inside(region):
+        index, carry = Value(region.arguments[0]), _as_arguments(region, carried, tree)
+        _yield(region, body, call_body(body, "A loop's body", "the index and the carry", index, carry), carried, tree)
+    return _unflatten(tree, emit(control.for_, *bounds, *carried, regions=[region]).results)
+
+
+def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], initial: Any) -> Any:
+    """As `jax.lax.while_loop`. Each carried value keeps the shape, type and layout that it has in `initial`."""
+    carried, tree = _flatten(initial)
+    test, region = (control.nested_region(current().region) for _ in range(2))
+    with inside(test):
+        again = call_body(condition, "A loop's condition", "the carry", _as_arguments(test, carried, tree))
+        test.yields.append(scalar_operand(again))
+    with inside(region):
+        result = call_body(body, "A loop's body", "the carry", _as_arguments(region, carried, tree))
+        _yield(region, body, result, carried, tree)
+    return _unflatten(tree, emit(control.while_, *carried, regions=[test, region]).results)
+
+
+def when(condition: Any) -> Callable[[Callable[[], None]], None]:
+    """Decorates a function of no arguments, and runs it there and then if the scalar `condition` holds."""
+
+    def run(body: Callable[[], None]) -> None:
+        def branch() -> None:
+            call_procedure(body, "The body of `when`", "no arguments", hint="return values with `mg.cond`.")
+
+        cond(condition, branch, lambda: None)
+
+    return run
+
+
+def cond(condition: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
+    """As `jax.lax.cond`. With a Python bool, only the branch that it chooses is traced."""
+    if isinstance(condition, bool | np.bool_):
+        return call_body(if_true if condition else if_false, "A branch", "the operands", *operands)
+    predicate = scalar_operand(condition)
+    check_condition(predicate)
+    regions, leaves, trees = [control.nested_region(current().region) for _ in range(2)], [], list[Any]()
+    for region, branch in zip(regions, (if_true, if_false), strict=True):
+        with inside(region):
+            flat, tree = jax.tree.flatten(call_body(branch, "A branch", "the operands", *operands))
+        leaves.append(flat)
+        trees.append(tree)
+    if trees[0] != trees[1]:
+        raise KernelError(f"One branch returns {trees[0]}, but the other returns {trees[1]}.")
+    for pair in zip(*leaves, strict=True):
+        # A number or a constant takes after what the other branch gives.
+        first = max((0, 1), key=lambda i: (isinstance(pair[i], Value), _is_fixed(pair[i]), isinstance(pair[i], float)))
+        with inside(regions[first]):
+            regions[first].yields.append(_leaving(pair[first]))
+        with inside(regions[1 - first]):
+            regions[1 - first].yields.append(_leaving(pair[1 - first], regions[first].yields[-1]))
+    return _unflatten(trees[0], emit(control.if_, predicate, regions=regions).results)
+
+
+def _is_fixed(leaf: Any) -> bool:
+    return isinstance(leaf, Value) and traced_of(leaf).recipe is None
+
+
+def _leaving(leaf: Any, like: ir.Value | None = None) -> ir.Value:
+    traced = traced_of(as_value(leaf, like.array.dtype if like else None))
+    check_visible(traced.value, current().region)
+    return traced.adapted(like.array.layout) if like and like.array.shape == traced.shape else traced.value
+
+
+def _flatten(tree: Any) -> tuple[list[ir.Value], Any]:
+    leaves, structure = jax.tree.flatten(tree)
+    return [_leaving(leaf) for leaf in leaves], structure
+
+
+def _unflatten(tree: Any, values: Sequence[ir.Value]) -> Any:
+    return jax.tree.unflatten(tree, [Value(value) for value in values])
+
+
+def _as_arguments(region: ir.Region, carried: Sequence[ir.Value], tree: Any) -> Any:
+    return _unflatten(tree, [region.add_argument(value.type, value.location) for value in carried])
+
+
+def _yield(region: ir.Region, body: Any, result: Any, carried: Sequence[ir.Value], tree: Any) -> None:
+    leaves, returned = jax.tree.flatten(result)
+    if returned != tree:
+        raise KernelError(f"The loop starts with {tree}, but its body returns {returned}.", definition_of(body))
+    region.yields += map(_leaving, leaves, carried)

@@ -1,0 +1,54 @@
+"""Type promotion as in `jax.numpy` with 64-bit mode off, except that explicit 64-bit integers stay."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from mosaicgpu.dtypes import BOOL, F32, I32, U32, DType, is_float
+from mosaicgpu.errors import KernelError
+
+Number: TypeAlias = bool | int | float
+
+
+def promote(dtypes: Sequence[DType], numbers: Sequence[Number] = ()) -> DType:
+    """The type in which values of `dtypes` meet Python `numbers`, which only matter when they are of a higher kind."""
+    dtype = functools.reduce(_promote_pair, dtypes, BOOL)
+    if not is_float(dtype) and any(isinstance(number, float) for number in numbers):
+        return F32
+    if dtype == BOOL and not all(isinstance(number, bool) for number in numbers):
+        return I32
+    return dtype
+
+
+def _promote_pair(a: DType, b: DType) -> DType:
+    if a == b:
+        return a
+    if is_float(a) or is_float(b):
+        return F32 if is_float(a) and is_float(b) else a if is_float(a) else b
+    both = np.promote_types(a, b)
+    if both.kind == "f":
+        raise KernelError(f"No integer type holds both {a.name} and {b.name}.", hint="convert one with `.astype`.")
+    return I32 if both.itemsize == 8 and max(a.itemsize, b.itemsize) < 8 else both
+
+
+def sum_types(dtype: DType) -> tuple[DType, DType]:
+    """The type in which a sum is taken, and that of its result."""
+    if is_float(dtype):
+        return F32, dtype
+    wide = dtype if dtype.itemsize >= 4 else U32 if dtype.kind == "u" else I32
+    return wide, wide
+
+
+def exactly(number: Number, dtype: DType) -> Number:
+    """`number` as `dtype` holds it. Floats round; an integer that does not fit is an error."""
+    try:
+        with np.errstate(over="ignore"):
+            held = np.asarray(float(number) if is_float(dtype) else number, dtype)
+    except (OverflowError, ValueError):
+        hint = "convert the other operand to a wider type with `.astype`."
+        raise KernelError(f"{number} does not fit in {dtype.name}.", hint=hint) from None
+    return float(held) if is_float(dtype) else held.item()

@@ -1,0 +1,128 @@
+"""How constants and iotas take the layout of what they meet.
+
+Such a value is made at once in some layout, and keeps the recipe by which it can be made again in any other. So does
+whatever is computed from such values alone. No data moves, and the copies that nothing uses are dropped after tracing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from mosaicgpu.dialect import ir
+from mosaicgpu.dialect.builder import check_visible
+from mosaicgpu.dialect.ops import arrays
+from mosaicgpu.dialect.ops.checks import layout_mismatch, layout_origin
+from mosaicgpu.dialect.types import fit_layout
+from mosaicgpu.errors import LayoutError
+from mosaicgpu.language.tracing import current, emit, scope
+from mosaicgpu.layouts import Layout
+from mosaicgpu.layouts.register import SCALAR, default_layout, merge_layouts
+
+
+@dataclass(eq=False)
+class Recipe:
+    inputs: Sequence[Traced]
+    build: Callable[..., ir.Value]  # From the layout, then the inputs.
+    input_layout: Callable[[Layout], Layout] = lambda layout: layout
+    made: dict[Layout, ir.Value] = field(default_factory=dict)
+
+    def wants(self, layout: Layout) -> list[tuple[Traced, Layout]]:
+        inner = self.input_layout(layout)
+        return [(x, inner.fit(x.shape) if x.shape else x.value.array.layout) for x in self.inputs]
+
+    def make(self, layout: Layout, meets: ir.Value | None = None) -> ir.Value:
+        return self.build(layout, *(traced.laid_out(wanted, meets) for traced, wanted in self.wants(layout)))
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    value: ir.Value
+    recipe: Recipe | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.array.shape
+
+    def laid_out(self, layout: Layout, meets: ir.Value | None = None) -> ir.Value:
+        """This value in `layout`, which is that of `meets`, or a layout error."""
+        check_visible(self.value, current().region)
+        # An unrolled Python loop can chain more recipes than Python can recurse through.
+        stack = [(self, layout)]
+        while stack:
+            traced, wanted = stack[-1]
+            if traced._ready(wanted) is not None:
+                stack.pop()
+            elif traced.recipe is None:
+                raise _mismatch(traced.value, wanted, meets)
+            elif missing := [pair for pair in traced.recipe.wants(wanted) if pair[0]._ready(pair[1]) is None]:
+                stack += missing
+            else:
+                traced.recipe.made[wanted] = traced.recipe.make(wanted)
+        ready = self._ready(layout)
+        assert ready is not None
+        return ready
+
+    def adapted(self, layout: Layout) -> ir.Value:
+        """This value in `layout` if it can be made so, or else as it is."""
+        try:
+            return self.laid_out(layout) if self.recipe else self.value
+        except LayoutError:
+            return self.value
+
+    def _ready(self, layout: Layout) -> ir.Value | None:
+        if self.value.array.layout == layout:
+            return self.value
+        made = self.recipe.made.get(layout) if self.recipe else None
+        return made if made is not None and current().region.is_inside(made.region) else None
+
+
+def _mismatch(value: ir.Value, wanted: Layout, meets: ir.Value | None) -> LayoutError:
+    if meets is not None and meets is not value:
+        return layout_mismatch(meets, value)
+    return LayoutError(
+        f"A {value.type} is needed here in {wanted}.",
+        related=[(f"It has {value.array.layout}, which comes from:", layout_origin(value))],
+        hint="make it in that layout, or convert it with `.to_layout(...)`.",
+    )
+
+
+def cook(recipe: Recipe, shape: tuple[int, ...], layout: Layout | None = None) -> Traced:
+    """Makes a value of `shape`. It stays adaptable unless `layout`, or an input of the whole shape, decides for it."""
+    fixed = [x.value for x in recipe.inputs if x.shape and x.recipe is None]
+    if layout is not None:
+        return Traced(recipe.make(fit_layout(layout, shape)))
+    if not shape:
+        return Traced(recipe.make(SCALAR))
+    if whole := next((value for value in fixed if value.array.shape == shape), None):
+        return Traced(recipe.make(whole.array.layout, whole))
+    candidates = [x.value.array.layout for x in recipe.inputs if x.shape == shape]
+    candidates.append(default_layout(shape, scope().warps))
+    parts = [x.value.array.layout for x in recipe.inputs if x.shape]
+    for spread in ([value.array.layout for value in fixed], parts):
+        merged: Layout | None = spread[0] if spread else None
+        for other in spread[1:]:
+            merged = merged and merge_layouts(merged, other)
+        candidates += [merged] if merged else []
+    for candidate in candidates[:-1]:
+        try:
+            return Traced(recipe.make(candidate), recipe)
+        except LayoutError:
+            continue
+    return Traced(recipe.make(candidates[-1], fixed[0] if fixed else None), recipe)
+
+
+def stretched(value: ir.Value, shape: tuple[int, ...], layout: Layout) -> ir.Value:
+    return value if value.array.shape == shape else emit(arrays.broadcast, value, shape=shape, layout=layout).result
+
+
+def with_new_axes(traced: Traced, axes: tuple[int, ...]) -> Traced:
+    if not axes:
+        return traced
+    recipe = Recipe([traced], lambda _, x: emit(arrays.expand, x, axes=axes).result, lambda layout: layout.reduce(axes))
+    return Traced(recipe.build(None, traced.value), traced.recipe and recipe)
+
+
+def with_rank(traced: Traced, rank: int) -> Traced:
+    """Adds the leading axes that broadcasting implies. A scalar needs none."""
+    return with_new_axes(traced, tuple(range(rank - len(traced.shape)))) if traced.shape else traced

@@ -1,0 +1,57 @@
+"""A queue of shared-memory slots between producers and consumers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from mosaicgpu.dialect.ops import rings
+from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.language.barriers import Barrier, slot_barrier
+from mosaicgpu.language.refs import Ref
+from mosaicgpu.language.tracing import choose_name, current, emit
+from mosaicgpu.layouts import Buffer
+
+
+class Ring:
+    """`stages` slots, each holding one of every buffer, which are filled and consumed in order.
+
+    Every group that produces takes part in filling every slot, and every group that consumes sees every slot. The ring
+    counts them, and keeps all phases. If a multicast fills a slot, it is free once all receiving blocks released it.
+    """
+
+    def __init__(self, *buffers: Buffer, stages: int, name: str | None = None) -> None:
+        stages = static_int(stages, "`stages`")
+        self._value = emit(rings.ring, buffers=buffers, stages=stages, name=choose_name(name, "ring")).result
+        self._producing = False
+
+    @contextlib.contextmanager
+    def produce(self) -> Iterator[tuple[tuple[Ref, ...], Barrier]]:
+        """Waits for a free slot, and gives its refs and the barrier to pass to `mg.tma.load`.
+
+        The slot is full once the block has ended and those loads have landed. Plain stores may fill it too.
+        """
+        if self._producing:
+            raise KernelError(f"A slot of `{self._value.name}` is being filled already.")
+        op = emit(rings.produce, self._value)
+        self._producing = True
+        yield tuple(map(Ref, op.results[:-1])), slot_barrier(op.results[-1])
+        self._producing = False
+        emit(rings.commit, self._value)
+        current().expired.update(dict.fromkeys(op.results, op.location))
+
+    @contextlib.contextmanager
+    def consume(self) -> Iterator[tuple[Ref, ...]]:
+        """Acquires a slot for the length of a `with` block."""
+        op = emit(rings.acquire, self._value)
+        yield tuple(map(Ref, op.results))
+        self.release()
+        current().expired.update(dict.fromkeys(op.results, op.location))
+
+    def acquire(self) -> tuple[Ref, ...]:
+        """Waits until the next slot is full, and gives its refs. A group may hold several slots."""
+        return tuple(map(Ref, emit(rings.acquire, self._value).results))
+
+    def release(self) -> None:
+        """Frees the oldest slot that this group holds. Wait first for the MMAs and stores that read it."""
+        emit(rings.release, self._value)

@@ -1,0 +1,60 @@
+"""Warp specialisation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from mosaicgpu.dialect import ir
+from mosaicgpu.dialect.ops import roles
+from mosaicgpu.errors import KernelError, ResourceError, static_int
+from mosaicgpu.language.tracing import call_procedure, current, definition_of, emit, here, inside, is_tracing, name_of
+from mosaicgpu.language.values import Value
+
+
+@dataclass(frozen=True)
+class RoleBody:
+    role: ir.Role
+    body: Callable[..., None]
+    takes_index: bool
+
+    def __call__(self, *arguments: object) -> None:
+        raise KernelError(f"`{self.role.name}` is a role.", hint="run it beside the others with `mg.specialize(...)`.")
+
+
+def role(
+    *, warps: int = 4, copies: int | None = None, registers: int | None = None
+) -> Callable[[Callable[..., None]], RoleBody]:
+    """Decorates a function that some of the block's warps will run, once `mg.specialize` is given it.
+
+    Args:
+        warps: How many warps run it together.
+        copies: How many such groups run it independently. If given, the function takes the index of its copy.
+        registers: Each thread's budget: a multiple of 8 from 24 to 256. Roles with none share what is left.
+    """
+    warps, count = static_int(warps, "`warps`", 1), 1 if copies is None else static_int(copies, "`copies`", 1)
+    budgets = roles.REGISTER_BUDGETS
+    if registers is not None and (registers := static_int(registers, "`registers`")) not in budgets:
+        raise ResourceError(
+            f"A register budget is a multiple of {budgets.step} from {budgets[0]} to {budgets[-1]}, not {registers}."
+        )
+    if is_tracing():
+        current().first_role = current().first_role or here()
+    return lambda body: RoleBody(ir.Role(name_of(body), warps, count, registers), body, copies is not None)
+
+
+def specialize(*bodies: RoleBody) -> None:
+    """Runs the roles side by side, on consecutive warps. Code after it runs once all have ended."""
+    if not bodies or not all(isinstance(body, RoleBody) for body in bodies):
+        raise KernelError("`mg.specialize` takes one or more functions decorated with `@mg.role(...)`.")
+    parent = current().region
+    listed = tuple(replace(body.role) for body in bodies)  # A role is known by identity, and one body may come twice.
+    roles.check_top_level(parent.scope, "`mg.specialize`")
+    roles.plan_roles(listed, parent.scope.launch)
+    regions = [roles.role_region(parent, each, definition_of(b.body)) for each, b in zip(listed, bodies, strict=True)]
+    for body, region in zip(bodies, regions, strict=True):
+        takes, arguments = ("the index of its copy", region.arguments) if body.takes_index else ("no arguments", [])
+        with inside(region):
+            hint = "pass results through shared memory."
+            call_procedure(body.body, f"The role `{body.role.name}`", takes, *map(Value, arguments), hint=hint)
+    emit(roles.specialize, roles=listed, regions=regions)

@@ -1,0 +1,122 @@
+"""The state of the kernel that is being traced."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import dis
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+from mosaicgpu.dialect import ir
+from mosaicgpu.dialect.builder import make_op
+from mosaicgpu.errors import KernelError, Location, author_frame, author_location
+
+
+@dataclass
+class Trace:
+    region: ir.Region
+    expired: dict[ir.Value, Location | None] = field(default_factory=dict)  # Slots that were handed back to a ring.
+    first_role: Location | None = None
+
+
+_CURRENT: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("mosaicgpu trace", default=None)
+
+
+def is_tracing() -> bool:
+    return _CURRENT.get() is not None
+
+
+def current() -> Trace:
+    trace = _CURRENT.get()
+    if trace is None:
+        raise KernelError("This only works inside the body of an `mg.kernel`, while it is being called.")
+    return trace
+
+
+@contextlib.contextmanager
+def tracing(body: ir.Region) -> Iterator[Trace]:
+    token = _CURRENT.set(Trace(body))
+    try:
+        yield current()
+    finally:
+        _CURRENT.reset(token)
+
+
+@contextlib.contextmanager
+def inside(region: ir.Region) -> Iterator[None]:
+    trace = current()
+    outer, trace.region = trace.region, region
+    try:
+        yield
+    finally:
+        trace.region = outer
+
+
+def scope() -> ir.Scope:
+    return current().region.scope
+
+
+def here() -> Location | None:
+    return author_location(library=True)
+
+
+def emit(kind: ir.OpKind, /, *operands: ir.Value, regions: Sequence[ir.Region] = (), **attributes: Any) -> ir.Op:
+    region = current().region
+    region.ops.append(make_op(region, kind, operands, attributes, regions, here()))
+    return region.ops[-1]
+
+
+def call_body(body: Callable[..., Any], what: str, takes: str, *arguments: Any) -> Any:
+    """Calls a function of the author's, with a clear error if it does not take these arguments."""
+    try:
+        inspect.signature(body).bind(*arguments)
+    except TypeError as error:
+        raise KernelError(f"{what} must be a function that takes {takes}: {error}.", definition_of(body)) from None
+    except ValueError:
+        pass  # A built-in with no signature.
+    return body(*arguments)
+
+
+def call_procedure(body: Callable[..., Any], what: str, takes: str, *arguments: Any, hint: str) -> None:
+    if call_body(body, what, takes, *arguments) is not None:
+        raise KernelError(f"{what} returns a value, which would be lost.", definition_of(body), hint=hint)
+
+
+def definition_of(function: Any) -> Location | None:
+    code = getattr(_unwrapped(function), "__code__", None)
+    return None if code is None else Location(code.co_filename, code.co_firstlineno)
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(_unwrapped(function), "__name__", type(function).__name__))
+
+
+def _unwrapped(function: Any) -> Any:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function
+
+
+def choose_name(given: str | None, kind: str) -> str:
+    """The name for messages: the one given, or that of the variable to which the author assigns the result."""
+    if given is not None:
+        if not isinstance(given, str):
+            raise KernelError(f"A name must be a string, but it is {given!r}.")
+        return given
+    frame = author_frame(library=True)
+    return kind if frame is None else _assigned_after(frame.f_code, frame.f_lasti) or f"{kind}@{frame.f_lineno}"
+
+
+@functools.lru_cache(maxsize=1024)
+def _assigned_after(code: CodeType, offset: int) -> str | None:
+    later = (i for i in dis.get_instructions(code) if i.offset > offset and i.opname not in ("CALL", "EXTENDED_ARG"))
+    following = next(later, None)
+    if following is None or not following.opname.startswith(("STORE_FAST", "STORE_DEREF", "STORE_NAME")):
+        return None
+    # From Python 3.13 one instruction may store a variable and load another.
+    return str(following.argval[0] if isinstance(following.argval, tuple) else following.argval)

@@ -1,0 +1,117 @@
+"""A traced kernel on its way to a binary. Each stage runs when it is first asked for."""
+
+from __future__ import annotations
+
+import functools
+
+from mosaicgpu.dialect import ir
+from mosaicgpu.dialect.printer import to_text
+from mosaicgpu.errors import KernelError, ResourceError
+from mosaicgpu.lowering import Lowered, lower
+from mosaicgpu.nvvm.codegen import to_ptx
+from mosaicgpu.nvvm.ptxas import Assembled, assemble, find_ptxas
+from mosaicgpu.runtime.ffi import call_attributes
+from mosaicgpu.runtime.plan import LaunchPlan, PointerParam, TensorMapParam
+from mosaicgpu.targets import WARP_LANES
+
+# A kernel defined inside a function is traced again on each eager call, to the same text.
+_to_ptx = functools.lru_cache(maxsize=64)(to_ptx)
+_assemble = functools.lru_cache(maxsize=64)(assemble)
+
+
+class CompiledKernel:
+    """One kernel at each stage of its compilation. All but `cubin`, `registers`, `spill_bytes` and `warnings` work
+    without ptxas."""
+
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self._kernel = kernel
+
+    @property
+    def name(self) -> str:
+        return self._kernel.name
+
+    @property
+    def arch(self) -> str:
+        return self._kernel.launch.target.name
+
+    @property
+    def dialect(self) -> str:
+        """The traced program, with the barriers and fences that the compiler added."""
+        return to_text(self._kernel)
+
+    @property
+    def nvvm(self) -> str:
+        """The LLVM IR that the lowering rules emitted, before optimisation."""
+        return self._lowered.nvvm
+
+    @functools.cached_property
+    def ptx(self) -> str:
+        return _to_ptx(self.nvvm, self._kernel.launch.target)
+
+    @property
+    def cubin(self) -> bytes:
+        return self._assembled.cubin
+
+    @property
+    def registers(self) -> int:
+        """Those that each thread starts with."""
+        return self._assembled.registers
+
+    @property
+    def spill_bytes(self) -> int:
+        return self._assembled.spill_bytes
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What ptxas warned of, such as wgmma instructions that it had to serialise."""
+        return self._assembled.warnings
+
+    @property
+    def shared_bytes(self) -> int:
+        return self._lowered.shared_bytes
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name} for {self.arch}>"
+
+    @functools.cached_property
+    def _lowered(self) -> Lowered:
+        return lower(self._kernel)
+
+    @functools.cached_property
+    def _assembled(self) -> Assembled:
+        try:
+            assembled = _assemble(self.ptx, self._kernel.launch.target)
+        except KernelError as error:
+            error.location = self._kernel.location
+            raise
+        needed = self._lowered.launch_registers
+        if "setmaxnreg" in self.ptx and needed and assembled.registers < needed:
+            raise ResourceError(
+                f"The roles of `{self.name}` share {needed} registers a thread, but ptxas launches it with "
+                f"{assembled.registers}, so it would hang.",
+                self._kernel.location,
+                hint="leave out `registers=`.",
+            )
+        return assembled
+
+
+def custom_call_attributes(compiled: CompiledKernel) -> dict[str, object]:
+    """The code and plan that a call carries. The CPU's call is assembled too, so that what it runs also compiles."""
+    kernel, lowered = compiled._kernel, compiled._lowered
+    buffers = dict(zip(kernel.body.arguments, kernel.buffers, strict=True))
+    maps = (
+        TensorMapParam(
+            buffers[m.array],
+            m.array.ref.dtype.name,
+            m.array.ref.shape,
+            tuple(digit.stride for (digit,) in m.array.ref.memory.digits),
+            m.box,
+            m.swizzle,
+        )
+        for m in lowered.tensor_maps
+    )
+    params: tuple[PointerParam | TensorMapParam, ...] = (*map(PointerParam, kernel.buffers), *maps)
+    launch, block = kernel.launch, (kernel.launch.warps * WARP_LANES, 1, 1)
+    plan = LaunchPlan(lowered.entry, launch.grid, block, launch.cluster, lowered.shared_bytes, params)
+    cubin = compiled.cubin if find_ptxas() else None
+    return call_attributes(plan, ptx=compiled.ptx, cubin=cubin, symbols=lowered.symbols)

@@ -1,0 +1,142 @@
+"""`mg.kernel`: a traced body as a JAX function."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from mosaicgpu.dialect.ir import Launch
+from mosaicgpu.dtypes import describe, element_type
+from mosaicgpu.errors import KernelError, ResourceError, static_int, static_ints
+from mosaicgpu.language.body import trace_kernel
+from mosaicgpu.language.tracing import is_tracing, name_of
+from mosaicgpu.runtime import ffi
+from mosaicgpu.runtime.compiled import CompiledKernel
+from mosaicgpu.runtime.devices import resolve_target
+from mosaicgpu.runtime.primitive import launch_p
+from mosaicgpu.targets import target_named
+
+
+def kernel(
+    *,
+    out_shape: Any,
+    grid: int | Sequence[int] = 1,
+    cluster: int | Sequence[int] = 1,
+    warps: int = 4,
+    arch: str | None = None,
+    input_output_aliases: Mapping[int, int] | None = None,
+    auto_barriers: bool = True,
+) -> Callable[[Callable[..., None]], Callable[..., Any]]:
+    """Decorates a body, which gets input refs and then output refs, and gives a JAX function of the inputs.
+
+    Args:
+        out_shape: A `jax.ShapeDtypeStruct`, or a tuple of them. The result has the same structure.
+        grid: How many blocks run the body, along up to three axes.
+        cluster: How many blocks along each axis form a cluster. It must divide the grid.
+        warps: The warps of each block.
+        arch: "sm_90a" or "sm_100a". Left out, it is the GPU's, or "sm_90a" on the CPU.
+        input_output_aliases: Maps the index of an input to that of the output which starts as it, in place.
+        auto_barriers: Whether the compiler adds the barriers and fences that keep a group's accesses in order.
+    """
+    leaves, structure = jax.tree.flatten(out_shape)
+    outputs = tuple(map(_output, leaves))
+    if not outputs:
+        raise KernelError("A kernel needs at least one output: JAX drops a call whose results nothing uses.")
+    blocks, together = _three_axes(grid, "`grid`"), _three_axes(cluster, "`cluster`")
+    warps, aliases = static_int(warps, "`warps`", 1), _aliases(input_output_aliases, len(outputs))
+    if arch is not None:
+        target_named(arch)
+
+    def decorate(body: Callable[..., None]) -> Callable[..., Any]:
+        def bind(*operands: Any) -> Any:
+            launch = Launch(resolve_target(arch), blocks, together, warps)
+            inputs = [jax.ShapeDtypeStruct(operand.shape, operand.dtype) for operand in operands]
+            _check_launch(launch)
+            _check_aliases(aliases, inputs, outputs)
+            traced = trace_kernel(body, launch, inputs, outputs, aliases, auto_barriers=bool(auto_barriers))
+            params = {"kernel": CompiledKernel(traced), "outputs": outputs, "aliases": tuple(aliases.items())}
+            return jax.tree.unflatten(structure, launch_p.bind(*operands, **params))
+
+        bind.__name__ = name_of(body)
+        jitted = jax.jit(bind, inline=True)
+
+        @functools.wraps(body)
+        def call(*operands: Any) -> Any:
+            _check_operands(operands)
+            with ffi.simulator_errors():
+                results = jitted(*operands)
+                first = jax.tree.leaves(results)[0]
+                if not isinstance(first, jax.core.Tracer) and next(iter(first.devices())).platform == "cpu":
+                    jax.block_until_ready(results)  # A fault that the simulator finds is then raised by this call.
+            return results
+
+        del call.__wrapped__  # The body's signature, which has the outputs too, is not this function's.
+        return call
+
+    return decorate
+
+
+def _output(like: Any) -> jax.ShapeDtypeStruct:
+    if not (hasattr(like, "shape") and hasattr(like, "dtype")):
+        raise KernelError(f"`out_shape` must hold `jax.ShapeDtypeStruct(shape, dtype)`, but it holds {like!r}.")
+    dtype = element_type(like.dtype)
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise KernelError(f"JAX has no {dtype.name} arrays while its 64-bit mode is off.")
+    return jax.ShapeDtypeStruct(static_ints(like.shape, "an output's shape", 0), dtype)
+
+
+def _three_axes(sizes: int | Sequence[int], what: str) -> tuple[int, int, int]:
+    x, y, z, *_ = (*(given := static_ints(sizes, what, 1)), 1, 1, 1)
+    if len(given) > 3:
+        raise KernelError(f"{what} has at most three axes, but it is {given}.")
+    return x, y, z
+
+
+def _check_launch(launch: Launch) -> None:
+    target = launch.target
+    if launch.warps > target.warps:
+        raise ResourceError(f"A block has at most {target.warps} warps, not {launch.warps}.")
+    if any(size > limit for size, limit in zip(launch.grid, target.grid, strict=True)):
+        raise ResourceError(f"The grid {launch.grid} exceeds CUDA's limit of {target.grid}.")
+    if math.prod(launch.cluster) > target.cluster_blocks:
+        raise ResourceError(f"A cluster has at most {target.cluster_blocks} blocks, but this is {launch.cluster}.")
+    if any(size % part for size, part in zip(launch.grid, launch.cluster, strict=True)):
+        raise KernelError(
+            f"Clusters of {launch.cluster} blocks do not divide the grid {launch.grid}.",
+            hint="round the grid up. It counts blocks, not clusters.",
+        )
+
+
+def _aliases(given: Mapping[int, int] | None, outputs: int) -> dict[int, int]:
+    if given is not None and not isinstance(given, Mapping):
+        raise KernelError(f"`input_output_aliases` must be a dict from inputs to outputs, but it is {given!r}.")
+    aliases = {
+        static_int(i, "An input's index", 0): static_int(o, "An output's index", 0) for i, o in (given or {}).items()
+    }
+    if len(set(aliases.values()) & set(range(outputs))) < len(aliases):
+        raise KernelError(f"`input_output_aliases={aliases}` must name distinct outputs, of which there are {outputs}.")
+    return aliases
+
+
+def _check_aliases(
+    aliases: Mapping[int, int], inputs: Sequence[jax.ShapeDtypeStruct], outputs: Sequence[jax.ShapeDtypeStruct]
+) -> None:
+    for i, o in aliases.items():
+        if i >= len(inputs):
+            raise KernelError(f"`input_output_aliases` names input {i}, but there are {len(inputs)}.")
+        if inputs[i] != outputs[o]:
+            given, wanted = (describe(array.dtype, array.shape) for array in (inputs[i], outputs[o]))
+            raise KernelError(f"Input {i} is {given}, so it cannot be output {o}, which is {wanted}.")
+
+
+def _check_operands(operands: Sequence[Any]) -> None:
+    if is_tracing():
+        raise KernelError("A kernel cannot call another kernel.", hint="call the plain Python function that it wraps.")
+    for position, operand in enumerate(operands):
+        if not isinstance(operand, jax.Array | np.ndarray | np.generic | int | float):
+            raise KernelError(f"Argument {position} of a kernel must be an array, but it is {type(operand).__name__}.")

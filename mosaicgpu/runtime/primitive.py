@@ -1,0 +1,78 @@
+"""The JAX primitive behind every kernel call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import jax
+import jax.extend
+from jax.interpreters import ad, batching, mlir
+
+from mosaicgpu.errors import KernelError
+from mosaicgpu.runtime import ffi
+from mosaicgpu.runtime.compiled import CompiledKernel, custom_call_attributes
+from mosaicgpu.runtime.devices import default_gpu, requested_arch, target_of, wrong_card
+from mosaicgpu.targets import target_named
+
+launch_p = jax.extend.core.Primitive("mosaicgpu_launch")
+launch_p.multiple_results = True
+
+
+@launch_p.def_impl
+def _run(*operands: Any, **params: Any) -> Any:
+    with jax.disable_jit(False):
+        return jax.jit(functools.partial(launch_p.bind, **params))(*operands)
+
+
+@launch_p.def_abstract_eval
+def _results(*operands: Any, outputs: tuple[jax.ShapeDtypeStruct, ...], **params: Any) -> list[Any]:
+    # Under `shard_map`, a result that did not vary over the operands' mesh axes would silently be one shard's.
+    varying = frozenset().union(*(operand.manual_axis_type.varying for operand in operands))
+    manual = jax.sharding.ManualAxisType(varying=varying)
+    sharding = jax.sharding.NamedSharding(jax.sharding.get_abstract_mesh(), jax.sharding.PartitionSpec())
+    return [jax.core.ShapedArray(o.shape, o.dtype, sharding=sharding, manual_axis_type=manual) for o in outputs]
+
+
+def _lower(context: Any, *operands: Any, kernel: CompiledKernel, aliases: tuple[tuple[int, int], ...], **_: Any) -> Any:
+    rule = jax.ffi.ffi_lowering(ffi.TARGET, operand_output_aliases=dict(aliases))
+    return rule(context, *operands, **custom_call_attributes(kernel))
+
+
+def _lower_for_cuda(context: Any, *operands: Any, kernel: CompiledKernel, **params: Any) -> Any:
+    if (gpu := default_gpu()) is not None and target_of(gpu) is not target_named(kernel.arch):
+        raise wrong_card(gpu, kernel.arch)
+    return _lower(context, *operands, kernel=kernel, **params)
+
+
+def _refuse(transformation: str, hint: str, *args: Any, kernel: CompiledKernel, **params: Any) -> NoReturn:
+    raise KernelError(f"The kernel `{kernel.name}` cannot be {transformation}.", hint=hint)
+
+
+mlir.register_lowering(launch_p, _lower, platform="cpu")
+mlir.register_lowering(launch_p, _lower_for_cuda, platform="cuda")
+ad.primitive_jvps[launch_p] = functools.partial(_refuse, "differentiated", "give it a rule with `jax.custom_vjp`.")
+batching.primitive_batchers[launch_p] = functools.partial(
+    _refuse, "batched by `vmap`", "add a grid axis for the batch, or use `jax.lax.map`."
+)
+
+
+def compile(function: Callable[..., Any], *arguments: Any, arch: str | None = None) -> list[CompiledKernel]:
+    """Each kernel that `function` calls on these arrays or `jax.ShapeDtypeStruct`s, in order. It needs no GPU.
+
+    `arch` is for the kernels that state none of their own.
+    """
+    if arch is not None:
+        target_named(arch)
+    with requested_arch(arch):
+        jaxpr = jax.make_jaxpr(function)(*arguments).jaxpr
+    return list(dict.fromkeys(_kernels_in(jaxpr)))
+
+
+def _kernels_in(jaxpr: Any) -> Iterator[CompiledKernel]:
+    for equation in jaxpr.eqns:
+        if equation.primitive is launch_p:
+            yield equation.params["kernel"]
+        for inner in jax.extend.core.jaxprs_in_params(equation.params):
+            yield from _kernels_in(inner)
