@@ -1,0 +1,41 @@
+# `make demo` and `make test` set up .venv by themselves. To use an environment of your own: make test RUN=python
+PYTHON ?= python3
+RUN ?= .venv/bin/python
+
+# JAX's CUDA 13 wheels need driver 580 or later. With no driver, JAX is installed for the CPU alone.
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9][0-9]*\)\..*/\1/p')
+CUDA := $(if $(DRIVER),$(shell test $(DRIVER) -ge 580 && echo cuda13 || echo cuda12))
+installed = $(if $(filter .venv/bin/python,$(RUN)),.venv/installed-$(1)$(CUDA:%=-%))
+comma := ,
+
+.PHONY: demo test lint wheel-check
+
+demo: $(call installed,base)
+	$(RUN) -m mosaicgpu demo
+
+test: $(call installed,dev)
+	$(RUN) -m pytest -q -n auto --maxprocesses 8
+
+lint: $(call installed,dev)
+	$(RUN) -m ruff check
+	$(RUN) -m ruff format --check
+	$(RUN) -m mypy
+	$(RUN) -c 'from importlinter.cli import lint_imports_command as lint; lint()'
+
+# Builds a wheel, and runs the demo from it outside the checkout.
+wheel-check: $(call installed,dev)
+	python="$$($(RUN) -c 'import sys; print(sys.executable)')" && folder="$$(mktemp -d)" && trap 'rm -rf "$$folder"' EXIT && \
+	"$$python" -m build --outdir "$$folder" >/dev/null && cd "$$folder" && \
+	"$$python" -m pip install --quiet --no-deps --target . ./*.whl && "$$python" -m mosaicgpu demo
+
+.venv/bin/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mosaicgpu needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed-base$(CUDA:%=-%): pyproject.toml | .venv/bin/python
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.$(CUDA:%=[%])'
+	touch $@
+
+.venv/installed-dev$(CUDA:%=-%): pyproject.toml | .venv/bin/python
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev$(CUDA:%=$(comma)%)]'
+	touch $@

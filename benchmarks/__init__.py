@@ -1,0 +1,1 @@
+"""`python -m benchmarks [name]` checks each result, then times it beside its peers on the GPU."""

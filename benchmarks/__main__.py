@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+import jax
+
+from benchmarks import cold_start, launch, matmul
+from benchmarks.report import WrongResult
+
+BENCHMARKS = {"matmul": matmul.run, "compile": cold_start.run, "launch": launch.run}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("name", nargs="?", choices=BENCHMARKS, help="the one to run; left out, all run")
+    name = parser.parse_args().name
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Cold starts run in processes of their own.
+    device = jax.devices()[0]
+    if device.platform != "gpu":
+        print("The benchmarks need a Hopper GPU, and JAX sees none.", file=sys.stderr)
+        return 2
+    print(f"{device.device_kind}, JAX {jax.__version__}. Normal random inputs, contenders alternating, medians.")
+    try:
+        for run in [BENCHMARKS[name]] if name else BENCHMARKS.values():
+            run()
+    except WrongResult as error:
+        print(error, file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

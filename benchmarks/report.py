@@ -1,0 +1,22 @@
+"""What all benchmarks share: refusing a wrong result, and one table's rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+OURS = "mosaicgpu"
+
+
+class WrongResult(Exception):
+    pass
+
+
+def require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise WrongResult(otherwise)
+
+
+def print_row(title: str, seconds: Mapping[str, float], shown: Callable[[float], str]) -> None:
+    """Beside each peer stands our speed over its speed, so more than 1 is better."""
+    peers = (f"{name} {shown(t)} ({t / seconds[OURS]:.3f}x)" for name, t in seconds.items() if name != OURS)
+    print(f"  {title:<28}{OURS} {shown(seconds[OURS])}   " + "   ".join(peers), flush=True)

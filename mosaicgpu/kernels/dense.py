@@ -1,0 +1,55 @@
+"""`matmul`: checks its operands, pads those that TMA cannot address, and chooses the tiling."""
+
+from __future__ import annotations
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+import mosaicgpu as mg
+from mosaicgpu.kernels.hopper_matmul import Tiling, hopper_matmul
+
+ROW_MULTIPLE = 8  # TMA needs strides that are multiples of 16 bytes.
+
+
+def matmul(
+    a: jax.Array, b: jax.Array, *, transpose_a: bool = False, transpose_b: bool = False, arch: str | None = None
+) -> jax.Array:
+    """The product of a[M,K] and b[K,N], both bf16 or both f16, accumulated in float32 and rounded once to their type.
+
+    With `transpose_a`, a is stored [K,M]. With `transpose_b`, b is stored [N,K]. Any sizes work; an operand or result
+    whose last axis is no multiple of 8 costs a padded copy.
+    """
+    return _matmul(a, b, bool(transpose_a), bool(transpose_b), arch)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4), inline=True)
+def _matmul(a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool, arch: str | None) -> jax.Array:
+    found = f"a is {a.dtype.name}{list(a.shape)} and b is {b.dtype.name}{list(b.shape)}"
+    if a.ndim != 2 or b.ndim != 2 or a.dtype != b.dtype or a.dtype not in (jnp.bfloat16, jnp.float16):
+        raise mg.KernelError(f"`matmul` takes two matrices, both bfloat16 or both float16, but {found}.")
+    (m, k), (depth, n) = a.shape[:: -1 if transpose_a else 1], b.shape[:: -1 if transpose_b else 1]
+    if k != depth:
+        raise mg.KernelError(
+            f"The inner dimensions of `matmul` differ, {k} and {depth}: {found}.",
+            hint="a is [M,K], or [K,M] with `transpose_a=True`; b is [K,N], or [N,K] with `transpose_b=True`.",
+        )
+    tiling = choose_tiling(m, n, mg.multiprocessor_count(arch))
+    if 0 in (m, n, k):
+        return jnp.zeros((m, n), a.dtype)
+    padded = jax.ShapeDtypeStruct((m, n + -n % ROW_MULTIPLE), a.dtype)
+    return hopper_matmul(_aligned(a), _aligned(b), padded, transpose_a, transpose_b, tiling, arch)[:, :n]
+
+
+def _aligned(x: jax.Array) -> jax.Array:
+    missing = -x.shape[1] % ROW_MULTIPLE
+    return jnp.pad(x, ((0, 0), (0, missing))) if missing else x
+
+
+def choose_tiling(m: int, n: int, multiprocessors: int) -> Tiling:
+    """The widest tile loads the fewest bytes for its work, so a narrower one is only for results with few tiles."""
+    rows = mg.cdiv(m, 128)
+    width = next((w for w in (256, 128) if n > w // 2 and 2 * rows * mg.cdiv(n, w) > multiprocessors), 64)
+    stages = 192 * 1024 // (2 * 64 * (128 + width))
+    return Tiling(128, width, 64, stages, cluster=min(rows, 2), band=8, blocks=multiprocessors)

@@ -1,0 +1,56 @@
+"""Times jitted functions beside one another."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+REST_SECONDS = 0.05  # So that one contender's heat does not slow the next.
+
+
+def median_seconds(
+    contenders: Mapping[str, Callable[..., Any]], arguments: Sequence[Any], *, rounds: int = 15, calls: int = 20
+) -> dict[str, float]:
+    """Each contender's time for one call. They take turns, in an order that rotates from round to round."""
+    names = list(contenders)
+    times: dict[str, list[float]] = {name: [] for name in names}
+    for first in range(rounds):
+        for name in names[first % len(names) :] + names[: first % len(names)]:
+            function = contenders[name]
+            time.sleep(REST_SECONDS)
+            jax.block_until_ready(function(*arguments))
+            start = time.perf_counter()
+            for _ in range(calls):
+                result = function(*arguments)
+            jax.block_until_ready(result)
+            times[name].append((time.perf_counter() - start) / calls)
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def through_cublas(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+    """Compiles `function` so that XLA calls cuBLAS for its products, where it might otherwise generate a kernel."""
+    compiled = jax.jit(function).lower(*arguments).compile(compiler_options={"xla_gpu_enable_triton_gemm": False})
+    if "__cublas" not in (compiled.as_text() or ""):
+        raise RuntimeError("XLA did not call cuBLAS for this product.")
+    return compiled
+
+
+def normal(seed: int, shape: Sequence[int], dtype: Any) -> jax.Array:
+    """Zeros and small integers draw less power, and so run faster than real data."""
+    return jax.random.normal(jax.random.key(seed), shape, jnp.float32).astype(dtype)
+
+
+def product_error(result: jax.Array, a: jax.Array, b: jax.Array) -> float:
+    """The norm of the difference from a float32 product, over that product's norm."""
+    exact = jnp.dot(a.astype(jnp.float32), b.astype(jnp.float32), precision=jax.lax.Precision.HIGHEST)
+    return float(jnp.linalg.norm(result.astype(jnp.float32) - exact) / jnp.linalg.norm(exact))
+
+
+def rounding_error(dtype: Any) -> float:
+    """A bound on `product_error` for a right result: rounding to `dtype` moves no element by more than this."""
+    return float(jnp.finfo(dtype).eps) / 2
