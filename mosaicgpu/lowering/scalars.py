@@ -75,11 +75,11 @@ def _floor_division(e: Emitter, dtype: DType, a: ir.Value, b: ir.Value) -> tuple
 
 def _shift(left: bool) -> Function:
     def emit(e: Emitter, dtype: DType, a: ir.Value, b: ir.Value) -> ir.Value:
-        builder, last_bit = e.builder, a.type(a.type.width - 1)
-        if not left and is_signed(dtype):
-            return builder.ashr(a, _overloaded(e, "umin", b, last_bit))
-        shifted = builder.shl(a, b) if left else builder.lshr(a, b)
-        return builder.select(builder.icmp_unsigned("<=", b, last_bit), shifted, a.type(0))
+        # LLVM leaves a shift by the whole width undefined, and miscompiles the usual guard at 64 bits. Halves are safe.
+        shift = e.builder.shl if left else e.builder.ashr if is_signed(dtype) else e.builder.lshr
+        count = _overloaded(e, "umin", b, a.type(a.type.width))
+        half = e.builder.lshr(count, a.type(1))
+        return shift(shift(a, half), e.builder.sub(count, half))
 
     return emit
 

@@ -15,8 +15,10 @@ from mosaicgpu.targets import Target
 def _back_end() -> llvm.Target:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    # Shared addresses are 32 bits in hardware. The option is the process's, but only NVPTX reads it.
+    # These options are the process's, but only NVPTX reads them. Shared addresses are 32 bits in hardware.
     llvm.set_option("mosaicgpu", "-nvptx-short-ptr")
+    # Transfer plans choose the vectors. LLVM's own would widen loads over bytes that the author never named.
+    llvm.set_option("mosaicgpu", "-disable-nvptx-load-store-vectorizer")
     return llvm.Target.from_triple(TRIPLE)
 
 

@@ -1,0 +1,27 @@
+import os
+
+# Several test processes share one card, and `shard_map` needs two CPU devices.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import hypothesis
+import jax
+import pytest
+
+jax.config.update("jax_num_cpu_devices", 2)
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    on_card = jax.default_backend() == "gpu"
+    if item.get_closest_marker("card") and not on_card:
+        pytest.skip("needs a Hopper GPU")
+
+
+@pytest.fixture
+def simulated():
+    """Runs a test in the simulator even beside a GPU, on which its kernel would hang or fault."""
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield

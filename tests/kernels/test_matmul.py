@@ -1,0 +1,103 @@
+import dataclasses
+import functools
+import inspect
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+import mosaicgpu as mg
+from mosaicgpu.kernels import hopper_matmul, matmul
+from mosaicgpu.kernels.dense import choose_tiling
+from tests.support import assert_same, bf16, f16, f32, refused, small_integers, spec
+
+ORDERS = list(itertools.product([False, True], repeat=2))
+
+
+def check_exact(multiply, m, n, k, dtype=bf16, transpose_a=False, transpose_b=False):
+    a, b = small_integers((m, k), dtype), small_integers((k, n), dtype, 1)
+    result = multiply(a.T if transpose_a else a, b.T if transpose_b else b)
+    assert_same(result, (a.astype(np.float32) @ b.astype(np.float32) + 0).astype(dtype))
+
+
+@pytest.mark.parametrize(("transpose_a", "transpose_b"), ORDERS)
+@pytest.mark.parametrize(("shape", "dtype"), [((256, 128, 128), bf16), ((131, 77, 203), f16)])
+def test_every_order_and_type(shape, dtype, transpose_a, transpose_b):
+    multiply = jax.jit(functools.partial(matmul, transpose_a=transpose_a, transpose_b=transpose_b))
+    check_exact(multiply, *shape, dtype, transpose_a, transpose_b)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (1, 300, 8), (300, 1, 70), (129, 65, 65), (8, 8, 1100), (0, 8, 8), (8, 0, 8), (8, 8, 0)]
+)
+def test_ragged_tiny_and_empty_shapes(shape):
+    check_exact(matmul, *shape)
+
+
+def test_a_stride_that_rules_tma_out_is_padded():
+    """Field case 3."""
+    check_exact(matmul, 128, 64, 255)
+
+
+def test_ragged_edges_need_no_padding():
+    jaxpr = jax.make_jaxpr(matmul)(spec((1001, 200), bf16), spec((200, 328), bf16))
+    assert [equation.primitive.name for equation in jaxpr.eqns] == ["mosaicgpu_launch"]
+
+
+@pytest.mark.parametrize(("transpose_a", "transpose_b"), [(False, False), (True, True)])
+@pytest.mark.parametrize(
+    ("m", "n", "width", "blocks"), [(384, 520, 256, 4), (384, 256, 256, 2), (1160, 264, 128, 6), (640, 192, 64, 2)]
+)
+def test_blocks_that_work_through_many_tiles(m, n, width, blocks, transpose_a, transpose_b):
+    """Field case 12: with an odd number of tile rows, the last block of a multicast lies wholly outside."""
+    tiling = dataclasses.replace(choose_tiling(m, n, blocks), n=width, stages=3, band=2)
+
+    def multiply(a, b):
+        return hopper_matmul.hopper_matmul(a, b, spec((m, n), bf16), transpose_a, transpose_b, tiling, None)
+
+    check_exact(multiply, m, n, 136, bf16, transpose_a, transpose_b)
+
+
+@pytest.mark.parametrize("dtype", [bf16, f16])
+def test_sums_are_taken_in_float32_and_rounded_once(dtype):
+    random = np.random.default_rng(0)
+    a, b = (random.normal(size=shape).astype(dtype) for shape in ((64, 2048), (2048, 64)))
+    exact = a.astype(np.float64) @ b.astype(np.float64)
+    half_a_step = float(jax.numpy.finfo(dtype).eps) / 2
+    np.testing.assert_allclose(np.asarray(matmul(a, b), np.float64), exact, rtol=half_a_step, atol=1e-3)
+
+
+@pytest.mark.card
+@pytest.mark.parametrize("shape", [(4096, 4096, 1024), (4000, 5000, 3000), (128, 8192, 4096), (1500, 1500, 1501)])
+def test_large_products(shape):
+    check_exact(matmul, *shape)
+
+
+@pytest.mark.parametrize(("transpose_a", "transpose_b"), ORDERS)
+@pytest.mark.parametrize("size", [512, 1280, 8192])
+def test_no_spills_and_no_serialised_wgmma(size, transpose_a, transpose_b):
+    multiply = functools.partial(matmul, transpose_a=transpose_a, transpose_b=transpose_b)
+    (kernel,) = mg.compile(multiply, spec((size, size), bf16), spec((size, size), bf16), arch="sm_90a")
+    assert (kernel.spill_bytes, kernel.warnings) == (0, ())
+    assert "multicast::cluster" in kernel.ptx
+
+
+def test_the_kernel_is_short():
+    assert len(inspect.getsource(hopper_matmul).splitlines()) < 120
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "arch", "message"),
+    [
+        (spec((8, 16), bf16), spec((8, 16), bf16), None, "inner dimensions of `matmul` differ, 16 and 8"),
+        (spec((8, 8), f32), spec((8, 8), f32), None, "a is float32"),
+        (spec((8, 8), bf16), spec((8, 8), f16), None, "both bfloat16 or both float16"),
+        (spec((2, 8, 8), bf16), spec((8, 8), bf16), None, "two matrices"),
+        (spec((8, 8), bf16), spec((8, 8), bf16), "sm_100a", "has no wgmma"),
+        (spec((8, 8), bf16), spec((8, 8), bf16), "sm_80", "no architecture 'sm_80'"),
+    ],
+)
+def test_bad_operands_are_refused_at_the_callers_line(a, b, arch, message):
+    with refused(message):
+        jax.eval_shape(lambda a, b: matmul(a, b, arch=arch), a, b)  # <-

@@ -1,0 +1,49 @@
+"""The examples, the demo and the manual's code blocks all run. Each checks its own result."""
+
+import re
+import runpy
+from pathlib import Path
+
+import jax
+import pytest
+
+import mosaicgpu as mg
+from mosaicgpu.tools import demo
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if "import mosaicgpu as mg" in page.read_text()
+]
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_example(example, capsys):
+    runpy.run_path(str(example), run_name="__main__")
+    assert "agrees with NumPy" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_code_blocks(page):
+    code = "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+    assert "assert" in code
+    exec(compile(code, page.name, "exec"), {})
+
+
+def test_demo(capsys):
+    assert demo.run_demo() == 0
+    printed = capsys.readouterr().out
+    assert ("times cuBLAS" if jax.default_backend() == "gpu" else "in the PTX simulator") in printed
+
+
+def test_demo_fails_on_a_wrong_product(simulated, monkeypatch, capsys):
+    monkeypatch.setattr(demo, "matmul", lambda a, b: a @ b * 1.01)
+    assert demo.run_demo() == 1
+    assert "WRONG" in capsys.readouterr().out
+
+
+def test_the_reference_names_all_that_is_exported():
+    reference = (ROOT / "docs" / "language.md").read_text()
+    names = [*mg.__all__, *(f"{module}.{name}" for module in ("tma", "wgmma") for name in getattr(mg, module).__all__)]
+    assert [name for name in names if not re.search(rf"mg\.{name}\b", reference)] == []

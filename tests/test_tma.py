@@ -1,0 +1,151 @@
+import numpy as np
+import pytest
+
+import mosaicgpu as mg
+from tests.support import assert_same, bf16, compiled, f32, i32, patterns, refused, run, spec
+
+
+def fetch(source, destination, **options):
+    landed = mg.Barrier()
+    mg.tma.load(source, destination, landed, **options)
+    landed.wait()
+
+
+def send(source, destination):
+    mg.tma.store(source, destination)
+    mg.tma.store_wait(0)
+
+
+@pytest.mark.parametrize("tile_rows", [8, 128])
+def test_rows_from_any_run_time_offset(tile_rows):
+    """Field case 1."""
+
+    @mg.kernel(out_shape=spec((128, 128), bf16))
+    def copy(offset, x, out):
+        tile = mg.smem(mg.Buffer((128, 128), bf16, (mg.Tile(tile_rows, 64), mg.Swizzle(128))))
+        fetch(x.at[mg.ds(offset[...], 128)], tile)
+        send(tile, out)
+
+    x = patterns((512, 128), bf16)
+    for offset in (0, 1, 3, 7, 8, 13):
+        assert_same(np.asarray(copy(np.int32(offset), x)).view(np.uint16), x[offset : offset + 128].view(np.uint16))
+
+
+BUFFERS = [
+    *(mg.Buffer((32, 128), bf16, (mg.Tile(rows, w // 2), mg.Swizzle(w))) for w in (32, 64, 128) for rows in (8, 32)),
+    mg.Buffer((12, 128), bf16, (mg.Tile(3, 64), mg.Swizzle(128))),
+    mg.Buffer((32, 64), f32, (mg.Tile(8, 32), mg.Transpose(1, 0, 2, 3), mg.Swizzle(128))),
+    mg.Buffer((16, 32), bf16, (mg.Tile(8, 8),)),
+    mg.Buffer.swizzled((320, 32), np.int8),
+    mg.Buffer.swizzled((3, 16, 64), f32),
+    mg.Buffer((1024,), f32),
+    mg.Buffer((256,), f32, (mg.Tile(32), mg.Swizzle(128))),
+    mg.Buffer((2, 3, 2, 4, 16), np.uint8),
+    mg.Buffer((4, 48), bool),
+]
+
+
+@pytest.mark.parametrize("buffer", BUFFERS, ids=repr)
+def test_tma_and_plain_accesses_agree_on_where_bytes_lie(buffer):
+    def body(x, loaded, stored):
+        s, t = mg.smem(buffer), mg.smem(buffer)
+        fetch(x, s)
+        loaded[...] = s[...]
+        t[...] = x[...]
+        send(t, stored)
+
+    x = patterns(buffer.shape, bool if buffer.dtype == bool else buffer.dtype)
+    for result in run(body, (spec(x.shape, x.dtype),) * 2, x):
+        assert_same(result, x)
+
+
+def test_edges_are_clipped():
+    def body(x, seen, out):
+        tile, (i, j) = mg.smem(mg.Buffer.swizzled((32, 128), bf16)), (mg.block_index(0), mg.block_index(1))
+        fetch(x.at[mg.ds(i * 32 - 5, 32), mg.ds(j * 128 - 8, 128)], tile)
+        seen[mg.ds(i * 32, 32), mg.ds(j * 128, 128)] = tile[...]
+        send(tile, out.at[mg.ds(i * 32, 32), mg.ds(j * 128, 128)])
+
+    x = patterns((50, 136), bf16)
+    seen, out = run(body, (spec((96, 256), bf16), spec((45, 200), bf16)), x, grid=(3, 2))
+    expected = np.zeros((96, 256), bf16)
+    expected[5:55, 8:144] = x
+    assert_same(seen, expected)
+    assert_same(out, expected[:45, :200])
+
+
+def test_slices_at_both_ends_with_dropped_and_transposed_axes():
+    def body(x, out):
+        tile, landed = mg.smem(mg.Buffer.swizzled((16, 128), bf16)), mg.Barrier(arrivals=2)
+        mg.tma.load(x.at[:3, 2], tile.at[:3], landed)
+        mg.tma.load(x.at[3:, 1].T, tile.at[3:].T, landed)
+        landed.wait()
+        out[...] = tile[...]
+
+    x = patterns((16, 4, 128), bf16)
+    assert_same(run(body, spec((16, 128), bf16), x), np.concatenate([x[:3, 2], x[3:, 1]]))
+
+
+def test_tma_sees_earlier_plain_stores_to_global_memory():
+    def body(x, first, second):
+        tile = mg.smem(mg.Buffer((8, 64), i32))
+        first[...] = x[...] + 1
+        fetch(first, tile)
+        tile[...] *= 2
+        send(tile, second)
+        first[...] = second[...] + 1
+
+    x = np.arange(512, dtype=np.int32).reshape(8, 64)
+    assert_same(run(body, (spec(x.shape, i32),) * 2, x)[0], 2 * x + 3)
+
+
+@pytest.mark.parametrize("blocks", [2, 4])
+@pytest.mark.parametrize("buffer", [BUFFERS[5], mg.Buffer.swizzled((64, 64), bf16), mg.Buffer((8, 8), bf16)], ids=repr)
+def test_a_block_may_return_while_its_peers_still_send_to_it(buffer, blocks):
+    """Field case 12."""
+
+    def body(x, out):
+        tile, place = mg.smem(buffer), mg.index_in_cluster(0)
+        mg.loop(place * 50)(lambda _: mg.sync_threads())
+        fetch(x.at[mg.cluster_index(0)], tile, multicast=0)
+        mg.when(place > 0)(lambda: out.at[mg.cluster_index(0), place - 1].store(tile[...]))
+
+    x = patterns((2, *buffer.shape), bf16)
+    result = run(body, spec((2, blocks - 1, *buffer.shape), bf16), x, grid=2 * blocks, cluster=blocks)
+    assert_same(result, np.broadcast_to(x[:, None], result.shape))
+
+
+def test_a_stride_that_tma_cannot_take_is_named():
+    """Field case 3."""
+
+    def body(weights, out):
+        mg.tma.load(weights.at[:, :64], mg.smem(mg.Buffer.swizzled((128, 64), bf16)), mg.Barrier())  # <-
+
+    with refused(r"`weights`, global bf16\[128,255\], has a 510-byte stride"):
+        compiled(body, spec((1,)), spec((128, 255), bf16))
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda x, out, s, b: mg.tma.load(x, s, b), "one shape and type at both ends"),  # <-
+        (lambda x, out, s, b: mg.tma.load(s, x.at[:, :64], b), "must be in global memory"),  # <-
+        (lambda x, out, s, b: mg.tma.load(x[:, :64], s, b), r"`ref.at\[index\]` is the ref"),  # <-
+        (lambda x, out, s, b: mg.tma.load(x.at[:, :64], s, None), "Expected an `mg.Barrier`"),  # <-
+        (lambda x, out, s, b: mg.tma.load(x.at[:, 4:68], s, b), "only at a multiple of 8"),  # <-
+        (lambda x, out, s, b: mg.tma.load(x.at[:, mg.ds(66 * mg.block_index(0), 64)], s, b), "multiple of 4"),  # <-
+        (lambda x, out, s, b: mg.tma.load(x.at[:, :64], s.T, b), "contiguous for 2 bytes"),  # <-
+        (lambda x, out, s, b: mg.tma.load(x.at[:, :32], s.at[:, :32], b), "whole swizzled rows of 128"),  # <-
+        (lambda x, out, s, b: mg.tma.load(x.at[:, :64], s, b, multicast=3), "axis of the cluster"),  # <-
+        (lambda x, out, s, b: mg.tma.load(x.at[mg.block_index(0), :64], s.at[0], b, multicast=0), "one slice"),  # <-
+        (lambda x, out, s, b: mg.tma.store(s, x.at[:, :64]), "is an input"),  # <-
+        (lambda x, out, s, b: mg.tma.store(s, out.at[mg.ds(-1, 64)]), "cannot start before"),  # <-
+        (lambda x, out, s, b: mg.tma.store_wait(-1), "0 to 63"),  # <-
+    ],
+)
+def test_misuse_is_refused_at_its_line(use, message):
+    def body(x, out):
+        use(x, out, mg.smem(mg.Buffer.swizzled((64, 64), bf16)), mg.Barrier())
+
+    with refused(message):
+        compiled(body, spec((64, 64), bf16), spec((64, 1024), bf16), grid=2, cluster=2)

@@ -1,0 +1,147 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import mosaicgpu as mg
+from tests.support import assert_same, bf16, compiled, f16, f32, refused, run, small_integers, spec
+
+
+def staged(ref, buffer=None):
+    tile = mg.smem(buffer or mg.Buffer.swizzled(ref.shape, ref.dtype))
+    tile[...] = ref[...]
+    return tile
+
+
+def product(a, b, dtype=f32):
+    return (a.astype(np.float64) @ b.astype(np.float64) + 0.0).astype(dtype)
+
+
+def multiply(out, a, b):
+    acc = mg.wgmma.Accumulator(out.shape, out.dtype)
+    mg.wgmma.mma(acc, a, b)
+    mg.wgmma.wait(0)
+    out[...] = acc.read()
+
+
+def test_each_third_of_one_swizzled_operand():
+    """Field case 6."""
+
+    def body(a, b, by_python, by_loop):
+        a_tile, b_tile, landed = staged(a), mg.smem(mg.Buffer.swizzled(b.shape, bf16)), mg.Barrier()
+        mg.tma.load(b, b_tile, landed)
+        landed.wait()
+        for third in range(3):
+            multiply(by_python.at[third], a_tile, b_tile.at[64 * third : 64 * third + 64].T)
+        mg.loop(3)(lambda third: multiply(by_loop.at[third], a_tile, b_tile.at[mg.ds(64 * third, 64)].T))
+
+    a, b = small_integers((64, 256), bf16), small_integers((192, 256), bf16, 1)
+    for result in run(body, (spec((3, 64, 64)),) * 2, a, b):
+        assert_same(result, np.stack([product(a, third.T) for third in np.split(b, 3)]))
+
+
+@pytest.mark.parametrize("tall_tiles", [False, True])
+@pytest.mark.parametrize("swizzle", [0, 32, 64, 128])
+@pytest.mark.parametrize(("transpose_a", "transpose_b"), list(itertools.product([False, True], repeat=2)))
+def test_every_swizzle_and_order(transpose_a, transpose_b, swizzle, tall_tiles):
+    def operand(ref, transposed):
+        ref = ref.T if transposed else ref
+        tile = mg.Tile(ref.shape[0] if tall_tiles else 8, swizzle // 2 or 8)
+        shared = staged(ref, mg.Buffer(ref.shape, f16, (tile, mg.Swizzle(swizzle)) if swizzle else (tile,)))
+        return shared.T if transposed else shared
+
+    def body(a, b, out):
+        multiply(out, operand(a, transpose_a), operand(b, transpose_b))
+
+    a, b = small_integers((128, 128), f16), small_integers((128, 128), f16, 1)
+    assert_same(run(body, spec((128, 128)), a, b, warps=8), product(a, b))
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "warps", "dtype"),
+    [(64, 8, 16, 4, f32), (64, 176, 48, 4, f32), (192, 24, 32, 4, f32), (256, 64, 32, 8, f32), (64, 72, 32, 4, f16)],
+)
+def test_shapes_and_accumulator_types(m, n, k, warps, dtype):
+    a, b = small_integers((m, k), f16), small_integers((n, k), f16, 1)
+    result = run(lambda a, b, out: multiply(out, staged(a), staged(b).T), spec((m, n), dtype), a, b, warps=warps)
+    assert_same(result, product(a, b.T, dtype))
+
+
+def test_slices_inside_a_swizzled_row():
+    def body(a, b, out):
+        a_tile, b_tile = staged(a), staged(b)
+        mg.loop(4)(lambda i: multiply(out.at[i], a_tile.at[:, mg.ds(16 * i, 16)], b_tile.at[mg.ds(16 * i, 16), 32:]))
+
+    a, b = small_integers((64, 64), bf16), small_integers((64, 64), bf16, 1)
+    expected = [product(a[:, k : k + 16], b[k : k + 16, 32:]) for k in range(0, 64, 16)]
+    assert_same(run(body, spec((4, 64, 32)), a, b), np.stack(expected))
+
+
+def test_overwriting_and_reading_while_another_product_is_in_flight():
+    def body(a, b, first, second):
+        a_tile, b_tile, i = staged(a), staged(b), mg.block_index(0)
+        one, other = (mg.wgmma.Accumulator((64, 64)) for _ in range(2))
+        mg.wgmma.mma(one, a_tile, b_tile)
+        mg.wgmma.mma(one, b_tile, a_tile, accumulate=i > 0)
+        mg.wgmma.mma(other, a_tile, a_tile)
+        mg.wgmma.wait(1)
+        first[i] = one.read()
+        mg.wgmma.wait(0)
+        second[i] = other.read()
+
+    a, b = small_integers((64, 64), bf16), small_integers((64, 64), bf16, 1)
+    first, second = run(body, (spec((2, 64, 64)),) * 2, a, b, grid=2)
+    assert_same(first, np.stack([product(b, a), product(a, b) + product(b, a)]))
+    assert_same(second[1], product(a, a))
+
+
+def test_reading_before_the_wait_is_refused():
+    def body(a, out):
+        tile = staged(a)
+        acc = mg.wgmma.Accumulator((64, 64))
+
+        @mg.loop(2)
+        def _(i):
+            out[...] = acc.read()  # <-
+            mg.wgmma.mma(acc, tile, tile)
+            mg.wgmma.wait(1)
+
+    with refused(r"`acc` is read while[\s\S]*mg.wgmma.mma\(acc[\s\S]*wait\(0\)"):
+        compiled(body, spec((64, 64)), spec((64, 64), bf16))
+
+
+def test_blackwell_has_no_wgmma():
+    def body(out):
+        mg.wgmma.Accumulator((64, 64))  # <-
+
+    with refused(r"sm_100a \(Blackwell\) has no wgmma", mg.TargetError):
+        compiled(body, spec((1,)), arch="sm_100a")
+
+
+def tile(rows, cols, dtype=bf16):
+    return mg.smem(mg.Buffer.swizzled((rows, cols), dtype), name="tile")
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda acc: mg.wgmma.Accumulator((32, 64)), "M must be a multiple of 64"),  # <-
+        (lambda acc: mg.wgmma.Accumulator((64, 12)), r"shape \(64, 12\)"),  # <-
+        (lambda acc: mg.wgmma.Accumulator((64, 264)), "up to 256"),  # <-
+        (lambda acc: mg.wgmma.Accumulator((64, 64), bf16), "not in bfloat16"),  # <-
+        (lambda acc: mg.wgmma.Accumulator((128, 256)), "needs 282 registers"),  # <-
+        (lambda acc: mg.wgmma.mma(acc, tile(64, 64), tile(32, 64)), r"must be \[M,K\], \[K,N\]"),  # <-
+        (lambda acc: mg.wgmma.mma(acc, tile(24, 64).T, tile(24, 64)), "K must be a multiple of 16"),  # <-
+        (lambda acc: mg.wgmma.mma(acc, tile(64, 64), tile(64, 64, f16)), "cannot multiply bf16.* by f16"),  # <-
+        (lambda acc: mg.wgmma.mma(acc, tile(72, 64).at[4:68], tile(64, 64)), "multiple of 8 stored rows"),  # <-
+        (lambda acc: mg.wgmma.mma(acc, mg.smem(mg.Buffer((64, 64), bf16)), tile(64, 64)), "Buffer.swizzled"),  # <-
+        (lambda acc: mg.wgmma.mma(acc.read(), tile(64, 64), tile(64, 64)), "Expected an `mg.wgmma.Acc"),  # <-
+        (lambda acc: mg.specialize(mg.role(warps=2)(lambda: mg.wgmma.Accumulator((64, 8)))), "run by 2"),  # <-
+    ],
+)
+def test_illegal_products_are_refused_at_their_line(use, message):
+    def body(out):
+        use(mg.wgmma.Accumulator((64, 64)))
+
+    with refused(message):
+        compiled(body, spec((1,)))
