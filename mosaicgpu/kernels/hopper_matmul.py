@@ -36,7 +36,8 @@ def hopper_matmul(
     (m, n), k = out_shape.shape, a.shape[0 if transpose_a else 1]
     tile_rows, tile_cols = mg.cdiv(m, tile.m * tile.cluster), mg.cdiv(n, tile.n)
     tiles, rows_each = tile_rows * tile_cols, tile.m // CONSUMERS
-    clusters = min(tiles, tile.blocks // tile.cluster)
+    # As few clusters as finish in the least number of rounds: more would only compete for memory and power.
+    clusters = mg.cdiv(tiles, mg.cdiv(tiles, tile.blocks // tile.cluster))
 
     def operand_buffer(rows: int, cols: int, transposed: bool) -> mg.Buffer:
         return mg.Buffer.swizzled((cols, rows) if transposed else (rows, cols), a.dtype)

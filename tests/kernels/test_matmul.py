@@ -41,8 +41,10 @@ def test_a_stride_that_rules_tma_out_is_padded():
 
 
 def test_ragged_edges_need_no_padding():
-    jaxpr = jax.make_jaxpr(matmul)(spec((1001, 200), bf16), spec((200, 328), bf16))
-    assert [equation.primitive.name for equation in jaxpr.eqns] == ["mosaicgpu_launch"]
+    def pads(k):
+        return " pad[" in str(jax.make_jaxpr(matmul)(spec((1001, k), bf16), spec((k, 328), bf16)))
+
+    assert (pads(200), pads(201)) == (False, True)
 
 
 @pytest.mark.parametrize(("transpose_a", "transpose_b"), [(False, False), (True, True)])
