@@ -1,5 +1,7 @@
 """A Python kernel language for Hopper and Blackwell GPUs, called from JAX, with a PTX simulator for the CPU."""
 
+import importlib as _importlib
+
 from mosaicgpu import tma, wgmma
 from mosaicgpu.errors import (
     CompileError,
@@ -73,6 +75,14 @@ __all__ = [
     "while_loop",
     "zeros",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Imports the kernel library and the simulator when they are first named."""
+    if name in ("kernels", "sim"):
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 # A stored call names only its target, so importing the package must be enough to run it.
 _ffi.register()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from mosaicgpu.tools.demo import run_demo
+from mosaicgpu.demo import run_demo
 
 
 def main() -> int:

@@ -8,7 +8,7 @@ import jax
 import pytest
 
 import mosaicgpu as mg
-from mosaicgpu.tools import demo
+from mosaicgpu import demo
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -44,6 +44,6 @@ def test_demo_fails_on_a_wrong_product(simulated, monkeypatch, capsys):
 
 
 def test_the_reference_names_all_that_is_exported():
-    reference = (ROOT / "docs" / "language.md").read_text()
+    reference = "".join((ROOT / "docs" / page).read_text() for page in ("language.md", "layouts.md"))
     names = [*mg.__all__, *(f"{module}.{name}" for module in ("tma", "wgmma") for name in getattr(mg, module).__all__)]
     assert [name for name in names if not re.search(rf"mg\.{name}\b", reference)] == []

@@ -91,7 +91,8 @@ def hopper_matmul(
                 operands.release()
                 result, rows = acc.read().astype(out.dtype), mg.ds(row + consumer * rows_each, rows_each)
                 for panel, first in enumerate(range(0, tile.n, PANEL)):
-                    mg.tma.store_wait(min(1, tile.n // PANEL - 1), reads_only=True)
+                    # The two staging buffers alternate, so the last store may run on, unless a tile is one panel.
+                    mg.tma.store_wait(1 if tile.n > PANEL else 0, reads_only=True)
                     staged[panel % 2] = result[:, first : first + PANEL]
                     mg.tma.store(staged.at[panel % 2], out.at[rows, mg.ds(col + first, PANEL)])
 

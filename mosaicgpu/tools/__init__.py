@@ -1,1 +1,1 @@
-"""Tools around the language: the command line, the demo and timing."""
+"""Tools around the language."""

@@ -71,5 +71,6 @@ print(call(numpy.ones((8, 64), "float32")).sum())
 
 def test_importing_starts_no_backend():
     """JAX refuses to change its number of CPU devices once a backend has started."""
-    code = "import jax, mosaicgpu.kernels; jax.config.update('jax_num_cpu_devices', 3); print(len(jax.devices('cpu')))"
+    code = "import jax, mosaicgpu as mg; mg.kernels.matmul, mg.sim.run_ptx\n"
+    code += "jax.config.update('jax_num_cpu_devices', 3); print(len(jax.devices('cpu')))"
     assert python(code) == ["3"]
