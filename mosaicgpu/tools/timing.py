@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -47,8 +48,14 @@ def normal(seed: int, shape: Sequence[int], dtype: Any) -> jax.Array:
 
 def product_error(result: jax.Array, a: jax.Array, b: jax.Array) -> float:
     """The norm of the difference from a float32 product, over that product's norm."""
+    return float(_product_error(result, a, b))
+
+
+# Tuning the reference would take far longer than running it.
+@functools.partial(jax.jit, compiler_options={"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False})
+def _product_error(result: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
     exact = jnp.dot(a.astype(jnp.float32), b.astype(jnp.float32), precision=jax.lax.Precision.HIGHEST)
-    return float(jnp.linalg.norm(result.astype(jnp.float32) - exact) / jnp.linalg.norm(exact))
+    return jnp.linalg.norm(result.astype(jnp.float32) - exact) / jnp.linalg.norm(exact)
 
 
 def rounding_error(dtype: Any) -> float:
