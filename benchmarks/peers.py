@@ -1,4 +1,4 @@
-"""Other compilers' kernels, as their own projects ship them."""
+"""Other compilers' kernels."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import jax
 
 
 def pallas_matmul() -> Callable[[jax.Array, jax.Array], jax.Array]:
-    """Pallas's Hopper matmul, with the same 128x256x64 block tile and cluster as ours."""
+    """Pallas's Hopper matmul, in one fixed configuration: the same 128x256x64 block tile and cluster as ours."""
     from jax.experimental.pallas.ops.gpu import hopper_matmul_mgpu as pallas
 
     axis = pallas.MatmulDimension

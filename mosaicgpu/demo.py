@@ -27,7 +27,8 @@ def run_demo() -> int:
             reason = "JAX sees no GPU" if gpu is None else f"the {gpu.device_kind} is no Hopper card"
             print(f"  ran on   the CPU, in the PTX simulator ({reason})")
         right = error <= bound
-        print(f"  error    {error:.1e} against float32: {'right' if right else 'WRONG'} (bf16 rounds by {bound:.1e})")
+        verdict = "right" if right else "WRONG"
+        print(f"  error    at most {error:.1e} of a float32 product: {verdict} (one bf16 step is {bound:.1e})")
         if on_card:
             seconds = median_seconds({"ours": ours, "cuBLAS": through_cublas(jnp.dot, a, b)}, (a, b))
             rate, peer = (2e-12 * m * n * k / seconds[name] for name in ("ours", "cuBLAS"))

@@ -29,7 +29,7 @@ _NAMES: dict[DType, str] = {
 }
 
 
-def element_type(like: Any) -> DType:
+def element_type(like: Any, whose: str = "") -> DType:
     """The element type that `like` names. Python's `int` and `float` mean 32 bits, as they do in JAX."""
     if like is int or like is float:
         return I32 if like is int else F32
@@ -39,7 +39,7 @@ def element_type(like: Any) -> DType:
         dtype = None
     if dtype is None or dtype not in _NAMES:
         raise KernelError(
-            f"Kernels have no element type {like if dtype is None else dtype.name!r}.",
+            f"Kernels have no element type {like if dtype is None else dtype.name!r}{whose}.",
             hint="use one of " + ", ".join(known.name for known in _NAMES) + ".",
         )
     return dtype

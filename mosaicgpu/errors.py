@@ -58,12 +58,24 @@ _PLUMBING = frozenset({"mosaicgpu", "jax", "jaxlib", "contextlib", "functools", 
 def author_frame(*, library: bool = False) -> FrameType | None:
     """The innermost frame outside mosaicgpu and JAX. With `library`, the kernel library counts as an author."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        module = str(frame.f_globals.get("__name__"))
-        if module.partition(".")[0] not in _PLUMBING or (library and module.startswith("mosaicgpu.kernels.")):
-            return frame
+    while frame is not None and not _is_authors(frame, library):
         frame = frame.f_back
-    return None
+    return frame
+
+
+def _is_authors(frame: FrameType, library: bool) -> bool:
+    module = str(frame.f_globals.get("__name__"))
+    return module.partition(".")[0] not in _PLUMBING or (library and module.startswith("mosaicgpu.kernels."))
+
+
+def location_of(error: BaseException) -> Location | None:
+    """The author's expression that another library's error came out of."""
+    location, entry = None, error.__traceback__
+    while entry is not None:
+        if _is_authors(entry.tb_frame, library=False):
+            location = _locate(entry.tb_frame.f_code, entry.tb_frame.f_code.co_filename, entry.tb_lasti)
+        entry = entry.tb_next
+    return location
 
 
 def author_location(*, library: bool = False) -> Location | None:
@@ -151,6 +163,12 @@ def static_int(value: Any, what: str, minimum: int | None = None) -> int:
     if minimum is not None and number < minimum:
         raise KernelError(f"{what} must be at least {minimum}, but it is {number}.")
     return number
+
+
+def require_options(function: Any, decorator: str) -> None:
+    """Refuses a decorator that was applied with no parentheses, and so got the function in place of its options."""
+    if function is not None:
+        raise KernelError(f"`mg.{decorator}` needs its parentheses.", hint=f"write `@mg.{decorator}(...)`.")
 
 
 def static_ints(values: Any, what: str, minimum: int | None = None) -> tuple[int, ...]:

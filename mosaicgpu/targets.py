@@ -15,7 +15,7 @@ class Target:
     name: str
     family: str
     compute_capability: str
-    ptx_version: int
+    ptx_version: int  # The oldest that serves, since a driver too old for the cubin compiles the PTX itself.
     features: frozenset[str]
     multiprocessors: int  # Of the family's largest card; it stands in where no GPU is present.
     shared_bytes: int = 227 * 1024  # The most that one block can ask for.
@@ -26,7 +26,7 @@ class Target:
     grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
 
 
-HOPPER = Target("sm_90a", "Hopper", "9.0", 87, frozenset({"wgmma"}), multiprocessors=132)
+HOPPER = Target("sm_90a", "Hopper", "9.0", 80, frozenset({"wgmma"}), multiprocessors=132)
 BLACKWELL = Target("sm_100a", "Blackwell", "10.0", 88, frozenset({"tcgen05"}), multiprocessors=148)
 TARGETS = (HOPPER, BLACKWELL)
 

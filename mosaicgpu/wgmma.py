@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from mosaicgpu.dialect.ops import wgmma as _ops
 from mosaicgpu.dialect.types import AccumulatorType
@@ -43,6 +43,11 @@ class Accumulator:
     def read(self) -> Value:
         """Its present contents. A `wait` must have covered every `mma` on it."""
         return Value(emit(_ops.read, self._value).result)
+
+    def _not_a_value(self, *args: Any) -> NoReturn:
+        raise KernelError(f"`{self._value.name}` is an accumulator, not a value.", hint="call its `read()`.")
+
+    __getitem__ = __add__ = __radd__ = __mul__ = __rmul__ = astype = _not_a_value
 
 
 def mma(accumulator: Accumulator, a: Ref, b: Ref, *, accumulate: Any = True) -> None:

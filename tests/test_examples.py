@@ -11,11 +11,7 @@ import mosaicgpu as mg
 from mosaicgpu import demo
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    page
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-    if "import mosaicgpu as mg" in page.read_text()
-]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
@@ -38,7 +34,7 @@ def test_demo(capsys):
 
 
 def test_demo_fails_on_a_wrong_product(simulated, monkeypatch, capsys):
-    monkeypatch.setattr(demo, "matmul", lambda a, b: a @ b * 1.01)
+    monkeypatch.setattr(demo, "matmul", lambda a, b: (a @ b).at[5, 7].add(1))
     assert demo.run_demo() == 1
     assert "WRONG" in capsys.readouterr().out
 

@@ -18,8 +18,6 @@ def send(source, destination):
 
 @pytest.mark.parametrize("tile_rows", [8, 128])
 def test_rows_from_any_run_time_offset(tile_rows):
-    """Field case 1."""
-
     @mg.kernel(out_shape=spec((128, 128), bf16))
     def copy(offset, x, out):
         tile = mg.smem(mg.Buffer((128, 128), bf16, (mg.Tile(tile_rows, 64), mg.Swizzle(128))))
@@ -102,8 +100,6 @@ def test_tma_sees_earlier_plain_stores_to_global_memory():
 @pytest.mark.parametrize("blocks", [2, 4])
 @pytest.mark.parametrize("buffer", [BUFFERS[5], mg.Buffer.swizzled((64, 64), bf16), mg.Buffer((8, 8), bf16)], ids=repr)
 def test_a_block_may_return_while_its_peers_still_send_to_it(buffer, blocks):
-    """Field case 12."""
-
     def body(x, out):
         tile, place = mg.smem(buffer), mg.index_in_cluster(0)
         mg.loop(place * 50)(lambda _: mg.sync_threads())
@@ -116,8 +112,6 @@ def test_a_block_may_return_while_its_peers_still_send_to_it(buffer, blocks):
 
 
 def test_a_stride_that_tma_cannot_take_is_named():
-    """Field case 3."""
-
     def body(weights, out):
         mg.tma.load(weights.at[:, :64], mg.smem(mg.Buffer.swizzled((128, 64), bf16)), mg.Barrier())  # <-
 

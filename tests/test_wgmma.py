@@ -25,7 +25,7 @@ def multiply(out, a, b):
 
 
 def test_each_third_of_one_swizzled_operand():
-    """Field case 6."""
+    """K spans four panels, so a third of the rows is not a third of the bytes."""
 
     def body(a, b, by_python, by_loop):
         a_tile, b_tile, landed = staged(a), mg.smem(mg.Buffer.swizzled(b.shape, bf16)), mg.Barrier()
@@ -135,6 +135,7 @@ def tile(rows, cols, dtype=bf16):
         (lambda acc: mg.wgmma.mma(acc, tile(64, 64), tile(64, 64, f16)), "cannot multiply bf16.* by f16"),  # <-
         (lambda acc: mg.wgmma.mma(acc, tile(72, 64).at[4:68], tile(64, 64)), "multiple of 8 stored rows"),  # <-
         (lambda acc: mg.wgmma.mma(acc, mg.smem(mg.Buffer((64, 64), bf16)), tile(64, 64)), "Buffer.swizzled"),  # <-
+        (lambda acc: acc[...], r"call its `read\(\)`"),  # <-
         (lambda acc: mg.wgmma.mma(acc.read(), tile(64, 64), tile(64, 64)), "Expected an `mg.wgmma.Acc"),  # <-
         (lambda acc: mg.specialize(mg.role(warps=2)(lambda: mg.wgmma.Accumulator((64, 8)))), "run by 2"),  # <-
     ],

@@ -6,6 +6,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import mosaicgpu as mg
 from mosaicgpu.kernels.hopper_matmul import Tiling, hopper_matmul
@@ -21,6 +22,8 @@ def matmul(
     With `transpose_a`, a is stored [K,M]. With `transpose_b`, b is stored [N,K]. Any sizes work; an operand or result
     whose last axis is no multiple of 8 costs a padded copy.
     """
+    if not isinstance(a, jax.Array | np.ndarray) or not isinstance(b, jax.Array | np.ndarray):
+        raise mg.KernelError(f"`matmul` takes arrays, but got {type(a).__name__} and {type(b).__name__}.")
     return _matmul(a, b, bool(transpose_a), bool(transpose_b), arch)
 
 

@@ -9,11 +9,9 @@ from typing import Any
 import jax
 
 from mosaicgpu.dialect import ir
-from mosaicgpu.dialect.ops import roles
 from mosaicgpu.dialect.passes import finalize
 from mosaicgpu.dialect.types import RefType, Space
 from mosaicgpu.dtypes import element_type
-from mosaicgpu.errors import KernelError
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import call_procedure, definition_of, here, name_of, tracing
 from mosaicgpu.layouts import MemoryLayout
@@ -35,18 +33,15 @@ def trace_kernel(
     arrays, arguments = [*inputs, *outputs], {}
     for buffer, (array, name) in enumerate(zip(arrays, _parameter_names(body, len(arrays)), strict=True)):
         if buffer not in aliases:
-            dtype = element_type(array.dtype)
+            dtype = element_type(array.dtype, f", which `{name}` has")
             memory = MemoryLayout.row_major(tuple(array.shape), dtype.itemsize, BUFFER_ALIGNMENT)
             arguments[buffer] = region.add_argument(
                 RefType(Space.GLOBAL, dtype, memory, writable=buffer >= len(inputs)), location, name
             )
     refs = [Ref(arguments[len(inputs) + aliases[i] if i in aliases else i]) for i in range(len(arrays))]
-    # Inside a jit, even `jnp.float32(2)` would otherwise be a tracer.
-    with tracing(region) as trace, jax.ensure_compile_time_eval():
+    with tracing(region):
         takes = f"{len(inputs)} input and {len(outputs)} output refs"
         call_procedure(body, f"The kernel `{name_of(body)}`", takes, *refs, hint="store results to the output refs.")
-    if trace.first_role and not any(op.kind is roles.specialize for op in region.ops):
-        raise KernelError("This role never runs.", trace.first_role, hint="pass the roles to `mg.specialize(...)`.")
     kernel = ir.Kernel(name_of(body), region, tuple(arguments), location)
     finalize(kernel, auto_barriers=auto_barriers)
     return kernel

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -18,6 +18,26 @@ from mosaicgpu.language.tracing import call_body, call_procedure, current, defin
 from mosaicgpu.language.values import Value, as_value, promoted, scalar_operand, traced_of
 
 
+class _Decorator:
+    """What `loop` and `when` give. Any use but on a function would silently skip the code that was meant."""
+
+    def __init__(self, name: str, run: Callable[[Callable[..., None]], None]) -> None:
+        self._run = run
+        self._misuse = KernelError(
+            f"`mg.{name}(...)` must decorate a function.", hint=f"write `@mg.{name}(...)` above a `def`."
+        )
+        current().unused[self] = self._misuse
+
+    def __call__(self, body: Callable[..., None]) -> None:
+        current().unused.pop(self, None)
+        self._run(body)
+
+    def _refuse(self, *args: object) -> NoReturn:
+        raise self._misuse
+
+    __enter__ = __exit__ = __iter__ = _refuse
+
+
 def loop(start: Any, stop: Any = None, step: Any = 1) -> Callable[[Callable[[Value], None]], None]:
     """Decorates a function of the index, and runs it over `range(start, stop, step)` there and then."""
     first, end = (0, start) if stop is None else (start, stop)
@@ -28,7 +48,7 @@ def loop(start: Any, stop: Any = None, step: Any = 1) -> Callable[[Callable[[Val
 
         fori_loop(first, end, trip, None, step=step)
 
-    return run
+    return _Decorator("loop", run)
 
 
 def fori_loop(start: Any, stop: Any, body: Callable[[Value, Any], Any], initial: Any, *, step: Any = 1) -> Any:
@@ -64,7 +84,7 @@ def when(condition: Any) -> Callable[[Callable[[], None]], None]:
 
         cond(condition, branch, lambda: None)
 
-    return run
+    return _Decorator("when", run)
 
 
 def cond(condition: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:

@@ -27,6 +27,9 @@ class _Indexer:
     def __getitem__(self, index: Any) -> Ref:
         return self._index(index)
 
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise KernelError("`ref.at[index]` is a view, and stores nothing.", hint="write `ref[index] = value`.")
+
 
 class Ref:
     """An array in memory. `ref[index]` loads, `ref[index] = value` stores, and `ref.at[index]` is a smaller ref.
@@ -101,7 +104,8 @@ class Ref:
         raise KernelError(f"{self!r} is a ref, not a value.", hint="load it with `ref[...]`.")
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _not_a_value
-    __neg__ = __matmul__ = __iter__ = __array__ = __jax_array__ = __index__ = _not_a_value
+    __neg__ = __matmul__ = __iter__ = __array__ = __index__ = _not_a_value
+    astype = sum = max = min = argmax = _not_a_value
 
     def __repr__(self) -> str:
         return f"{window_of(self._value).name} ({self._value.type})"
@@ -123,8 +127,11 @@ def _start_and_size(entry: Any, extent: int) -> tuple[int | Value, int | None]:
 
 def ref_operand(ref: Any) -> ir.Value:
     if not isinstance(ref, Ref):
-        hint = "`ref[index]` loads a value; `ref.at[index]` is the ref." if isinstance(ref, Value) else None
-        raise KernelError(f"Expected a ref, but got {ref!r}.", hint=hint)
+        hints = {
+            Value: "`ref[index]` loads a value; `ref.at[index]` is the ref.",
+            Buffer: "pass it to `mg.smem`.",
+        }
+        raise KernelError(f"Expected a ref, but got the {type(ref).__name__} {ref!r}.", hint=hints.get(type(ref)))
     check_held(window_of(ref._value).root)
     return ref._value
 

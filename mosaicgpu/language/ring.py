@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any, NoReturn, TypeVar
 
 from mosaicgpu.dialect.ops import rings
 from mosaicgpu.errors import KernelError, static_int
@@ -11,6 +13,27 @@ from mosaicgpu.language.barriers import Barrier, slot_barrier
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import choose_name, current, emit
 from mosaicgpu.layouts import Buffer
+
+Slot = TypeVar("Slot")
+
+
+class _Held(AbstractContextManager[Slot]):
+    """A `with` block that is an error if it is never entered, since the ring would then silently stand still."""
+
+    def __init__(self, method: str, block: AbstractContextManager[Slot]) -> None:
+        self._block = block
+        self._misuse = KernelError(f"`{method}` only acts in a `with`.", hint=f"write `with ring.{method}() as ...:`.")
+        current().unused[self] = self._misuse
+
+    def __enter__(self) -> Slot:
+        del current().unused[self]
+        return self._block.__enter__()
+
+    def __exit__(self, *exception: Any) -> bool | None:
+        return self._block.__exit__(*exception)
+
+    def __iter__(self) -> NoReturn:
+        raise self._misuse
 
 
 class Ring:
@@ -25,12 +48,27 @@ class Ring:
         self._value = emit(rings.ring, buffers=buffers, stages=stages, name=choose_name(name, "ring")).result
         self._producing = False
 
-    @contextlib.contextmanager
-    def produce(self) -> Iterator[tuple[tuple[Ref, ...], Barrier]]:
+    def produce(self) -> AbstractContextManager[tuple[tuple[Ref, ...], Barrier]]:
         """Waits for a free slot, and gives its refs and the barrier to pass to `mg.tma.load`.
 
         The slot is full once the block has ended and those loads have landed. Plain stores may fill it too.
         """
+        return _Held("produce", self._filling())
+
+    def consume(self) -> AbstractContextManager[tuple[Ref, ...]]:
+        """Acquires a slot for the length of a `with` block."""
+        return _Held("consume", self._consuming())
+
+    def acquire(self) -> tuple[Ref, ...]:
+        """Waits until the next slot is full, and gives its refs. A group may hold several slots."""
+        return tuple(map(Ref, emit(rings.acquire, self._value).results))
+
+    def release(self) -> None:
+        """Frees the oldest slot that this group holds. Wait first for the MMAs and stores that read it."""
+        emit(rings.release, self._value)
+
+    @contextlib.contextmanager
+    def _filling(self) -> Iterator[tuple[tuple[Ref, ...], Barrier]]:
         if self._producing:
             raise KernelError(f"A slot of `{self._value.name}` is being filled already.")
         op = emit(rings.produce, self._value)
@@ -41,17 +79,8 @@ class Ring:
         current().expired.update(dict.fromkeys(op.results, op.location))
 
     @contextlib.contextmanager
-    def consume(self) -> Iterator[tuple[Ref, ...]]:
-        """Acquires a slot for the length of a `with` block."""
+    def _consuming(self) -> Iterator[tuple[Ref, ...]]:
         op = emit(rings.acquire, self._value)
         yield tuple(map(Ref, op.results))
         self.release()
         current().expired.update(dict.fromkeys(op.results, op.location))
-
-    def acquire(self) -> tuple[Ref, ...]:
-        """Waits until the next slot is full, and gives its refs. A group may hold several slots."""
-        return tuple(map(Ref, emit(rings.acquire, self._value).results))
-
-    def release(self) -> None:
-        """Frees the oldest slot that this group holds. Wait first for the MMAs and stores that read it."""
-        emit(rings.release, self._value)

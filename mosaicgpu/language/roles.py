@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import roles
-from mosaicgpu.errors import KernelError, ResourceError, static_int
-from mosaicgpu.language.tracing import call_procedure, current, definition_of, emit, here, inside, is_tracing, name_of
+from mosaicgpu.errors import KernelError, ResourceError, require_options, static_int
+from mosaicgpu.language.tracing import call_procedure, current, definition_of, emit, inside, is_tracing, name_of
 from mosaicgpu.language.values import Value
 
 
@@ -23,7 +23,7 @@ class RoleBody:
 
 
 def role(
-    *, warps: int = 4, copies: int | None = None, registers: int | None = None
+    _body: None = None, /, *, warps: int = 4, copies: int | None = None, registers: int | None = None
 ) -> Callable[[Callable[..., None]], RoleBody]:
     """Decorates a function that some of the block's warps will run, once `mg.specialize` is given it.
 
@@ -32,6 +32,7 @@ def role(
         copies: How many such groups run it independently. If given, the function takes the index of its copy.
         registers: Each thread's budget: a multiple of 8 from 24 to 256. Roles with none share what is left.
     """
+    require_options(_body, "role")
     warps, count = static_int(warps, "`warps`", 1), 1 if copies is None else static_int(copies, "`copies`", 1)
     budgets = roles.REGISTER_BUDGETS
     if registers is not None and (registers := static_int(registers, "`registers`")) not in budgets:
@@ -39,7 +40,8 @@ def role(
             f"A register budget is a multiple of {budgets.step} from {budgets[0]} to {budgets[-1]}, not {registers}."
         )
     if is_tracing():
-        current().first_role = current().first_role or here()
+        idle = KernelError("This role never runs.", hint="pass the roles to `mg.specialize(...)`.")
+        current().unused.setdefault(RoleBody, idle)
     return lambda body: RoleBody(ir.Role(name_of(body), warps, count, registers), body, copies is not None)
 
 
@@ -48,6 +50,7 @@ def specialize(*bodies: RoleBody) -> None:
     if not bodies or not all(isinstance(body, RoleBody) for body in bodies):
         raise KernelError("`mg.specialize` takes one or more functions decorated with `@mg.role(...)`.")
     parent = current().region
+    current().unused.pop(RoleBody, None)
     listed = tuple(replace(body.role) for body in bodies)  # A role is known by identity, and one body may come twice.
     roles.check_top_level(parent.scope, "`mg.specialize`")
     roles.plan_roles(listed, parent.scope.launch)

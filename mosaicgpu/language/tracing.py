@@ -12,16 +12,19 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
+import jax.extend
+
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.builder import make_op
-from mosaicgpu.errors import KernelError, Location, author_frame, author_location
+from mosaicgpu.errors import KernelError, Location, author_frame, author_location, location_of
 
 
 @dataclass
 class Trace:
     region: ir.Region
     expired: dict[ir.Value, Location | None] = field(default_factory=dict)  # Slots that were handed back to a ring.
-    first_role: Location | None = None
+    unused: dict[object, KernelError] = field(default_factory=dict)  # Raised if still here when the body ends.
+    jax_state: object = field(default_factory=jax.extend.core.get_opaque_trace_state)
 
 
 _CURRENT: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("mosaicgpu trace", default=None)
@@ -39,12 +42,24 @@ def current() -> Trace:
 
 
 @contextlib.contextmanager
-def tracing(body: ir.Region) -> Iterator[Trace]:
-    token = _CURRENT.set(Trace(body))
-    try:
-        yield current()
-    finally:
-        _CURRENT.reset(token)
+def tracing(body: ir.Region) -> Iterator[None]:
+    # Inside a jit, even `jnp.float32(2)` would otherwise be a tracer.
+    with jax.ensure_compile_time_eval():
+        token = _CURRENT.set(trace := Trace(body))
+        try:
+            yield
+        except TypeError as error:
+            if "mosaicgpu.language." not in str(error):
+                raise
+            raise KernelError(
+                "A function of JAX's was given a value or ref of a kernel.",
+                location_of(error),
+                hint="use the value's own operators and the functions of `mg`, such as `mg.where` and `mg.fori_loop`.",
+            ) from error
+        finally:
+            _CURRENT.reset(token)
+    if trace.unused:
+        raise next(iter(trace.unused.values()))
 
 
 @contextlib.contextmanager
@@ -67,6 +82,11 @@ def here() -> Location | None:
 
 def emit(kind: ir.OpKind, /, *operands: ir.Value, regions: Sequence[ir.Region] = (), **attributes: Any) -> ir.Op:
     region = current().region
+    if jax.extend.core.get_opaque_trace_state() != current().jax_state:
+        raise KernelError(
+            "This runs inside a JAX transformation, such as `jax.lax.cond`, of which the kernel would know nothing.",
+            hint="use `mg.fori_loop`, `mg.while_loop` and `mg.cond`, and leave `jax.jit` off a kernel's helpers.",
+        )
     region.ops.append(make_op(region, kind, operands, attributes, regions, here()))
     return region.ops[-1]
 

@@ -176,7 +176,7 @@ class Value:
             hint="use its own operators and the functions of `mg`: `mg.loop` for `range`, `mg.ds` for a slice.",
         )
 
-    __index__ = __int__ = __float__ = __iter__ = __array__ = __jax_array__ = _unknown
+    __index__ = __int__ = __float__ = __iter__ = __array__ = _unknown
 
     def __repr__(self) -> str:
         return f"Value({self._traced.value.type})"
@@ -199,7 +199,7 @@ def as_value(x: Any, like: DType | None = None) -> Value:
     else:
         raise KernelError(
             f"Expected a value or a number, but got {type(x).__name__}.",
-            hint="load a ref with `ref[...]`, and pass arrays to the kernel as arguments.",
+            hint="load a ref with `ref[...]`, `read()` an accumulator, and pass arrays to the kernel as arguments.",
         )
     return Value(emit(arithmetic.constant, value=exactly(x, dtype), dtype=dtype).result)
 

@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from mosaicgpu.dialect.ir import Launch
 from mosaicgpu.dtypes import describe, element_type
-from mosaicgpu.errors import KernelError, ResourceError, static_int, static_ints
+from mosaicgpu.errors import KernelError, ResourceError, require_options, static_int, static_ints
 from mosaicgpu.language.body import trace_kernel
 from mosaicgpu.language.tracing import is_tracing, name_of
 from mosaicgpu.runtime import ffi
@@ -23,8 +24,10 @@ from mosaicgpu.targets import target_named
 
 
 def kernel(
+    _body: None = None,
+    /,
     *,
-    out_shape: Any,
+    out_shape: Any = None,
     grid: int | Sequence[int] = 1,
     cluster: int | Sequence[int] = 1,
     warps: int = 4,
@@ -43,10 +46,11 @@ def kernel(
         input_output_aliases: Maps the index of an input to that of the output which starts as it, in place.
         auto_barriers: Whether the compiler adds the barriers and fences that keep a group's accesses in order.
     """
+    require_options(_body, "kernel")
     leaves, structure = jax.tree.flatten(out_shape)
     outputs = tuple(map(_output, leaves))
     if not outputs:
-        raise KernelError("A kernel needs at least one output: JAX drops a call whose results nothing uses.")
+        raise KernelError("`out_shape` needs at least one output: JAX drops a call whose results nothing uses.")
     blocks, together = _three_axes(grid, "`grid`"), _three_axes(cluster, "`cluster`")
     warps, aliases = static_int(warps, "`warps`", 1), _aliases(input_output_aliases, len(outputs))
     if arch is not None:
@@ -55,6 +59,7 @@ def kernel(
     def decorate(body: Callable[..., None]) -> Callable[..., Any]:
         def bind(*operands: Any) -> Any:
             launch = Launch(resolve_target(arch), blocks, together, warps)
+            operands = tuple(map(_as_array, operands))
             inputs = [jax.ShapeDtypeStruct(operand.shape, operand.dtype) for operand in operands]
             _check_launch(launch)
             _check_aliases(aliases, inputs, outputs)
@@ -88,6 +93,12 @@ def _output(like: Any) -> jax.ShapeDtypeStruct:
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise KernelError(f"JAX has no {dtype.name} arrays while its 64-bit mode is off.")
     return jax.ShapeDtypeStruct(static_ints(like.shape, "an output's shape", 0), dtype)
+
+
+def _as_array(operand: Any) -> jax.Array:
+    """In 64-bit mode too, a Python float means float32, as it does inside a kernel."""
+    array = jnp.asarray(operand)
+    return array.astype(np.float32) if array.weak_type and array.dtype == np.float64 else array
 
 
 def _three_axes(sizes: int | Sequence[int], what: str) -> tuple[int, int, int]:

@@ -22,7 +22,8 @@ launch_p.multiple_results = True
 
 @launch_p.def_impl
 def _run(*operands: Any, **params: Any) -> Any:
-    with jax.disable_jit(False):
+    # A jit that found a NaN would run its ops one by one, and so come back here.
+    with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
         return jax.jit(functools.partial(launch_p.bind, **params))(*operands)
 
 

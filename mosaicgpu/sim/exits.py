@@ -27,7 +27,8 @@ def _exit_block(block: Block) -> None:
     """The block's shared memory goes to another block, so no copy may still be using it."""
     for barrier in block.mbarriers.values():
         for load in barrier.loads:
-            _refuse_exit(block, load, "load into", load.destination, f"wait on {barrier} before the block exits.")
+            hint = f"wait on {barrier} before the block exits, and count each load among its arrivals."
+            _refuse_exit(block, load, "load into", load.destination, hint)
     for warp in block.warps:
         for store in warp.unread_stores:
             _refuse_exit(block, store, "store from", store.source, "commit the store and wait until it has been read.")

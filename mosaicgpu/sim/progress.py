@@ -11,7 +11,8 @@ from tqdm import tqdm
 
 QUIET_SECONDS = 2.0
 
-_first_long_run = threading.Lock()  # Taken once and never released.
+_notice = threading.Lock()  # Taken once and never released.
+_earlier_seconds = 0.0  # Of all finished runs: many short ones keep a user waiting as long as one long one.
 
 
 class Progress:
@@ -25,15 +26,18 @@ class Progress:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        global _earlier_seconds
+        _earlier_seconds += time.monotonic() - self._start
         if self._bar is not None:
             self._bar.close()
 
     def show(self, finished_blocks: int) -> None:
+        seconds = time.monotonic() - self._start
+        if _earlier_seconds + seconds > QUIET_SECONDS and _notice.acquire(blocking=False):
+            print("mosaicgpu: kernels are being simulated on the CPU, which is far slower than a GPU.", file=sys.stderr)
         if self._bar is not None:
             self._bar.update(finished_blocks - self._bar.n)
-        elif time.monotonic() - self._start > QUIET_SECONDS:
-            if _first_long_run.acquire(blocking=False):
-                print("mosaicgpu: there is no GPU, so kernels are being simulated on the CPU.", file=sys.stderr)
+        elif seconds > QUIET_SECONDS:
             self._bar = tqdm(
                 desc=f"simulating {self._kernel}",
                 total=self._blocks,

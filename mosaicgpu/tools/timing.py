@@ -47,7 +47,7 @@ def normal(seed: int, shape: Sequence[int], dtype: Any) -> jax.Array:
 
 
 def product_error(result: jax.Array, a: jax.Array, b: jax.Array) -> float:
-    """The norm of the difference from a float32 product, over that product's norm."""
+    """The worst element's distance from a float32 product, relative to its size or else to a typical element's."""
     return float(_product_error(result, a, b))
 
 
@@ -55,9 +55,10 @@ def product_error(result: jax.Array, a: jax.Array, b: jax.Array) -> float:
 @functools.partial(jax.jit, compiler_options={"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False})
 def _product_error(result: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
     exact = jnp.dot(a.astype(jnp.float32), b.astype(jnp.float32), precision=jax.lax.Precision.HIGHEST)
-    return jnp.linalg.norm(result.astype(jnp.float32) - exact) / jnp.linalg.norm(exact)
+    scale = jnp.maximum(abs(exact), jnp.sqrt(jnp.mean(exact**2)))
+    return jnp.max(jnp.nan_to_num(abs(result.astype(jnp.float32) - exact) / scale, nan=jnp.inf))
 
 
 def rounding_error(dtype: Any) -> float:
-    """A bound on `product_error` for a right result: rounding to `dtype` moves no element by more than this."""
-    return float(jnp.finfo(dtype).eps) / 2
+    """A bound on `product_error` for a right result: one unit in the last place of `dtype`."""
+    return float(jnp.finfo(dtype).eps)

@@ -36,7 +36,6 @@ def test_ragged_tiny_and_empty_shapes(shape):
 
 
 def test_a_stride_that_rules_tma_out_is_padded():
-    """Field case 3."""
     check_exact(matmul, 128, 64, 255)
 
 
@@ -52,7 +51,7 @@ def test_ragged_edges_need_no_padding():
     ("m", "n", "width", "blocks"), [(384, 520, 256, 4), (384, 256, 256, 2), (1160, 264, 128, 6), (640, 192, 64, 2)]
 )
 def test_blocks_that_work_through_many_tiles(m, n, width, blocks, transpose_a, transpose_b):
-    """Field case 12: with an odd number of tile rows, the last block of a multicast lies wholly outside."""
+    """With an odd number of tile rows, the last block of a multicast lies wholly outside."""
     tiling = dataclasses.replace(choose_tiling(m, n, blocks), n=width, stages=3, band=2)
 
     def multiply(a, b):

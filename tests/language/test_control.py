@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -119,6 +120,10 @@ def nest(depth):
         (lambda i: mg.when(i)(lambda: None), "must be a bool scalar"),  # <-
         (lambda i: mg.when(mg.iota(128) > i)(lambda: None), "mg.where"),  # <-
         (lambda i: mg.cond(i > 0, lambda: i, lambda: None), "One branch returns"),  # <-
+        (lambda i: mg.when(lambda: None), "must decorate a function"),  # <-
+        (lambda i: list(mg.loop(3)), "must decorate a function"),  # <-
+        (lambda i: jax.lax.fori_loop(0, 3, lambda j, c: mg.sync_threads(), None), "use `mg.fori_loop`"),  # <-
+        (lambda i: jax.lax.cond(False, mg.sync_threads, lambda: None), "inside a JAX transformation"),  # <-
         (lambda i: mg.block_index(3), "axes 0, 1 and 2"),  # <-
         (lambda i: nest(40), "nest at most 32 deep"),
     ],

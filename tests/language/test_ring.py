@@ -43,7 +43,6 @@ def pipeline(stages, static_steps=None):
 
 @pytest.mark.parametrize("stages", [1, 2, 3, 4])
 def test_pipelines_of_any_length(stages):
-    """Field case 14."""
     dynamic = pipeline(stages)
     for steps in range(7):
         for kernel in (dynamic, pipeline(stages, steps)):
@@ -52,8 +51,6 @@ def test_pipelines_of_any_length(stages):
 
 @pytest.mark.parametrize("stages", [1, 2, 3, 4])
 def test_one_group_can_prefetch_for_itself(stages):
-    """Field case 14."""
-
     @mg.kernel(out_shape=spec((256,), i32))
     def kernel(count, x, out):
         ring, steps = mg.Ring(ROW, stages=stages), count[...]
@@ -113,7 +110,7 @@ def test_a_ring_inside_a_role_is_private_to_each_copy():
 
 @pytest.mark.parametrize(("cluster", "axis"), [((2, 1), 0), ((3, 1), 0), ((2, 2), 0), ((2, 4), 1), ((2, 1), 1)])
 def test_a_slot_is_refilled_only_when_every_receiver_has_released_it(cluster, axis):
-    """Field case 12: the first block along the axis does no work of its own, and is done long before its peers."""
+    """The first block along the axis does no work of its own, and is done long before its peers."""
 
     def body(x, out):
         ring, line = mg.Ring(ROW, stages=2), mg.index_in_cluster(1 - axis)
@@ -187,6 +184,8 @@ def never_filled(ring, x):
         (fills_two_at_once, "being filled already"),
         (consumed_in_and_out_of_roles, "both by roles and outside them"),
         (never_filled, "Nothing fills the slots of `idle`"),
+        (lambda ring, x: ring.consume(), "only acts in a `with`"),  # <-
+        (lambda ring, x: tuple(ring.produce()), "only acts in a `with`"),  # <-
         (lambda ring, x: mg.Ring(ROW, stages=0), "one stage"),  # <-
     ],
 )

@@ -21,14 +21,12 @@ def three_warpgroups(budgets):
     "budgets", [(40, 232, 232), (24, 240, 240), (240, 24, 240), (40, None, None), (24, 56, 56), (None, None, None)]
 )
 def test_register_budgets_that_fit(budgets):
-    """Field case 15."""
     result = run(three_warpgroups(budgets), spec((3, 512), i32), X, warps=12)
     assert_same(result, X[:3] + np.int32([[0], [1], [2]]))
 
 
 @pytest.mark.parametrize("budgets", [(32, 240, 240), (40, 240, 240), (248, 248, None)])
 def test_register_budgets_that_would_hang_are_refused(budgets):
-    """Field case 15."""
     with refused(r"launched with at most 64512 \(168 x 384 threads\)", mg.ResourceError):
         compiled(three_warpgroups(budgets), spec((3, 512), i32), X, warps=12)
 
@@ -122,6 +120,7 @@ def waited_in_and_after_roles(v):
     [
         (lambda v: mg.specialize(idle(warps=4, copies=3)), "take 12 warps.*kernel has 8"),  # <-
         (lambda v: mg.specialize(idle(warps=4)), "take 4 warps"),  # <-
+        (lambda v: mg.role(lambda: None), r"write `@mg.role\(...\)`"),  # <-
         (lambda v: mg.role(registers=100), "multiple of 8"),  # <-
         (lambda v: mg.role(warps=8), "never runs"),  # <-
         (lambda v: mg.specialize(lambda: None), "decorated with"),  # <-

@@ -108,7 +108,7 @@ def test_promotion_is_jaxs():
 
 def test_mixed_types_and_numbers():
     def body(a, b, out, ratio):
-        out[...] = np.float32(2) * a[...] + b[...] * jnp.float32(0.5) - 1
+        out[...] = np.float32(2) * a[...] + jnp.float32(0.5) * b[...] - 1
         ratio[...] = b[...] / 4 + a[...] ** 0 + (a[...] + 4) ** -2
 
     a, b = np.tile(np.array([-2, 0, 4, -3], bf16), (8, 16)), small_integers((8, 64), np.int8, 1)
@@ -222,6 +222,9 @@ def test_mismatched_layouts_show_where_each_came_from():
         (lambda v, x: 2 < mg.block_index(0) < 5, r"\(a < i\) & \(i < b\)"),  # <-
         (lambda v, x: range(mg.block_index(0)), "mg.loop"),  # <-
         (lambda v, x: np.asarray(v), "only known on the device"),  # <-
+        (lambda v, x: jnp.exp(v), "function of JAX's"),  # <-
+        (lambda v, x: jnp.where(v > 0, v, 0), "mg.where"),  # <-
+        (lambda v, x: x.sum(), "is a ref, not a value"),  # <-
         (lambda v, x: v & 1, "takes integers or bools"),  # <-
         (lambda v, x: v // 2, "takes integers"),  # <-
         (lambda v, x: v.astype(np.int8) + 300, "300 does not fit in int8"),  # <-

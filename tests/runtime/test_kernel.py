@@ -47,9 +47,18 @@ def test_scalar_arguments_and_several_results():
     def body(x, scale, scaled, total):
         scaled[...], total[...] = x[...] * scale[...], x[...].sum()
 
-    result = run(body, {"scaled": spec((256,)), "total": spec(())}, X, 3.0)
-    assert_same(result["scaled"], 3 * X)
-    assert result["total"] == X.sum()
+    for x64 in (False, True):
+        with jax.enable_x64(x64):
+            result = run(body, {"scaled": spec((256,)), "total": spec(())}, X, 3.0)
+        assert_same(result["scaled"], 3 * X)
+        assert result["total"] == X.sum()
+
+
+def test_jax_can_look_for_nans():
+    with jax.debug_nans(True):
+        assert_same(increment(X), X + 1)
+        with pytest.raises(FloatingPointError):
+            increment(X * np.nan)
 
 
 def test_an_aliased_output_starts_as_its_input_and_leaves_the_callers_array_alone():
@@ -183,6 +192,8 @@ def closes_over(y):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: mg.kernel(add_one), r"write `@mg.kernel\(...\)`"),  # <-
+        (lambda: increment(X.astype(np.complex64)), "'complex64', which `x` has"),  # <-
         (lambda: increment([1, 2]), "must be an array"),  # <-
         (lambda: run(lambda out: None, spec((1,)), X), "takes 1 input and 1 output refs"),  # <-
         (lambda: run(lambda x, out: x[...], spec((1,)), X), "store results to the output refs"),  # <-

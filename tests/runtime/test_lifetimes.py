@@ -44,7 +44,7 @@ GRAPHS = {"xla_gpu_enable_command_buffer": "FUSION,CUSTOM_CALL,WHILE,CONDITIONAL
 
 @pytest.mark.parametrize(("amount", "options"), [(1, GRAPHS), (2, {"xla_gpu_enable_command_buffer": ""})])
 def test_a_first_call_inside_a_loop_and_later_calls_with_new_buffers(amount, options):
-    """Field case 24, with CUDA graphs on and off."""
+    """With CUDA graphs on and off, and after the Python objects have gone."""
     kernel = adder(amount)
     looped = jax.jit(lambda x, kernel=kernel: jax.lax.fori_loop(0, 100, lambda i, x: kernel(x), x))
     executable = looped.lower(X).compile(compiler_options=options)

@@ -128,12 +128,22 @@ def test_a_large_grid_runs_in_bounded_memory():
 
 
 def test_only_long_runs_speak_and_they_explain_themselves_once(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "_earlier_seconds", 0.0)
     run("")
     assert capsys.readouterr() == ("", "")
     monkeypatch.setattr(progress, "QUIET_SECONDS", -1)
-    monkeypatch.setattr(progress, "_first_long_run", threading.Lock())
+    monkeypatch.setattr(progress, "_notice", threading.Lock())
     run("")
     run("")
     shown = capsys.readouterr().err
-    assert shown.count("there is no GPU") == 1
+    assert shown.count("being simulated on the CPU") == 1
     assert shown.count("simulating test") >= 2
+
+
+def test_many_short_runs_explain_themselves_too(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "_earlier_seconds", progress.QUIET_SECONDS)
+    monkeypatch.setattr(progress, "_notice", threading.Lock())
+    run("")
+    assert capsys.readouterr().err.splitlines() == [
+        "mosaicgpu: kernels are being simulated on the CPU, which is far slower than a GPU."
+    ]
