@@ -16,18 +16,19 @@ from mosaicgpu.kernels import matmul
 from mosaicgpu.tools.timing import median_seconds, normal, product_error, rounding_error, through_cublas
 
 SHAPES = [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 8192, 4096)]
+SUSTAINED_SECONDS = 0.4  # Long enough for the card to reach its power limit.
 
 
 def run() -> None:
     print("matmul, M x N x K, in TFLOP/s")
     for shape in SHAPES:
-        _case(*shape, jnp.bfloat16, transpose_b=False)
+        _case(*shape, jnp.bfloat16, sustained=True)
     for shape in SHAPES:
         _case(*shape, jnp.bfloat16, transpose_b=True)
-    _case(*SHAPES[0], jnp.float16, transpose_b=False)
+    _case(*SHAPES[0], jnp.float16)
 
 
-def _case(m: int, n: int, k: int, dtype: Any, *, transpose_b: bool) -> None:
+def _case(m: int, n: int, k: int, dtype: Any, *, transpose_b: bool = False, sustained: bool = False) -> None:
     title = f"{m}x{n}x{k} {jnp.dtype(dtype).name.replace('loat', '')}{' b[N,K]' * transpose_b}"
     a, b = normal(0, (m, k), dtype), normal(1, (k, n), dtype)
     stored = b.T if transpose_b else b
@@ -43,4 +44,12 @@ def _case(m: int, n: int, k: int, dtype: Any, *, transpose_b: bool) -> None:
     for name, function in contenders.items():
         error = product_error(function(a, stored), a, b)
         require(error <= rounding_error(dtype), f"{title}: {name} is wrong by {error:.1e}")
-    print_row(title, median_seconds(contenders, (a, stored), rounds=21), lambda t: f"{2e-12 * m * n * k / t:.0f}")
+
+    def rate(seconds: float) -> str:
+        return f"{2e-12 * m * n * k / seconds:.0f}"
+
+    burst = median_seconds(contenders, (a, stored), rounds=21)
+    print_row(title, burst, rate)
+    if sustained:
+        calls = round(SUSTAINED_SECONDS / burst[OURS])
+        print_row("  sustained", median_seconds(contenders, (a, stored), rounds=6, calls=calls), rate)

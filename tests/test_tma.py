@@ -72,6 +72,16 @@ def test_edges_are_clipped():
     assert_same(out, expected[:45, :200])
 
 
+def test_a_start_beyond_32_bits_is_outside_the_array():
+    def body(x, out):
+        tile = mg.smem(mg.Buffer((8, 64), i32))
+        for i, start in enumerate([2**32, mg.block_index(0).astype(np.int64) - 2**32]):
+            fetch(x.at[mg.ds(start, 8)], tile)
+            out[i] = tile[...]
+
+    assert not run(body, spec((2, 8, 64), i32), np.ones((8, 64), i32)).any()
+
+
 def test_slices_at_both_ends_with_dropped_and_transposed_axes():
     def body(x, out):
         tile, landed = mg.smem(mg.Buffer.swizzled((16, 128), bf16)), mg.Barrier(arrivals=2)
@@ -109,6 +119,15 @@ def test_a_block_may_return_while_its_peers_still_send_to_it(buffer, blocks):
     x = patterns((2, *buffer.shape), bf16)
     result = run(body, spec((2, blocks - 1, *buffer.shape), bf16), x, grid=2 * blocks, cluster=blocks)
     assert_same(result, np.broadcast_to(x[:, None], result.shape))
+
+
+def test_a_role_cannot_wait_for_the_blocks_store():
+    def body(out):
+        mg.tma.store(mg.smem(mg.Buffer(out.shape, f32)), out)
+        mg.specialize(mg.role()(lambda: mg.tma.store_wait(0)))  # <-
+
+    with refused("cannot wait for those of others"):
+        compiled(body, spec((64,)))
 
 
 def test_a_stride_that_tma_cannot_take_is_named():

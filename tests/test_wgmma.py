@@ -110,6 +110,22 @@ def test_reading_before_the_wait_is_refused():
         compiled(body, spec((64, 64)), spec((64, 64), bf16))
 
 
+def test_an_accumulator_is_held_to_the_registers_that_its_role_is_left():
+    def with_neighbour(registers):
+        def body(out):
+            @mg.role(copies=2)
+            def multiply(copy):
+                mg.wgmma.Accumulator((64, 256))  # <-
+
+            mg.specialize(mg.role(registers=registers)(lambda: None), multiply)
+
+        return compiled(body, spec((1,)), warps=12)
+
+    assert "registers = 232" in with_neighbour(40).dialect
+    with refused("needs 154 registers a thread, but each thread here has 120", mg.ResourceError):
+        with_neighbour(256)
+
+
 def test_blackwell_has_no_wgmma():
     def body(out):
         mg.wgmma.Accumulator((64, 64))  # <-

@@ -40,6 +40,7 @@ class Retire:
 
     unit: Unit
     pending: int
+    reads_only: bool = False
 
 
 @dataclass(frozen=True)

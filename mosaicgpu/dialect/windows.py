@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from mosaicgpu.dialect.affine import Affine
-from mosaicgpu.dialect.ir import Region, Scope, Value
+from mosaicgpu.dialect.ir import Region, Value
 from mosaicgpu.dialect.types import RefType
 
 
@@ -48,12 +48,9 @@ def window_of(value: Value) -> Window:
     return Window(value, (Affine(),) * len(shape), shape, tuple(range(len(shape))))
 
 
-def certain_overrun(scope: Scope, start: Affine, size: int, extent: int) -> int | None:
-    """A start that puts `size` elements outside [0, extent), if some block is sure to reach one."""
-    bounds = start.bounds()
-    if bounds is None or not (scope.certain or start.static is not None):
-        return None
-    return next((first for first in bounds if not 0 <= first <= extent - size), None)
+def overrun(start: Affine, size: int, extent: int) -> int | None:
+    """A value of `start` that is known to put `size` elements outside [0, extent)."""
+    return next((first for first in start.bounds() or () if not 0 <= first <= extent - size), None)
 
 
 def surely_inside(start: Affine, size: int, extent: int) -> bool:

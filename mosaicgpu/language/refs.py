@@ -105,6 +105,9 @@ class Ref:
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _not_a_value
     __neg__ = __matmul__ = __iter__ = __array__ = __index__ = _not_a_value
+    __lt__ = __le__ = __gt__ = __ge__ = __floordiv__ = __mod__ = __and__ = __or__ = __pow__ = __bool__ = _not_a_value
+    __eq__ = __ne__ = _not_a_value
+    __hash__ = object.__hash__
     astype = sum = max = min = argmax = _not_a_value
 
     def __repr__(self) -> str:

@@ -61,7 +61,7 @@ class Ring:
 
     def acquire(self) -> tuple[Ref, ...]:
         """Waits until the next slot is full, and gives its refs. A group may hold several slots."""
-        return tuple(map(Ref, emit(rings.acquire, self._value).results))
+        return tuple(map(Ref, emit(rings.acquire, self._value, scoped=False).results))
 
     def release(self) -> None:
         """Frees the oldest slot that this group holds. Wait first for the MMAs and stores that read it."""
@@ -80,7 +80,7 @@ class Ring:
 
     @contextlib.contextmanager
     def _consuming(self) -> Iterator[tuple[Ref, ...]]:
-        op = emit(rings.acquire, self._value)
+        op = emit(rings.acquire, self._value, scoped=True)
         yield tuple(map(Ref, op.results))
         self.release()
         current().expired.update(dict.fromkeys(op.results, op.location))

@@ -12,7 +12,7 @@ from mosaicgpu.language.tracing import call_procedure, current, definition_of, e
 from mosaicgpu.language.values import Value
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RoleBody:
     role: ir.Role
     body: Callable[..., None]
@@ -39,10 +39,15 @@ def role(
         raise ResourceError(
             f"A register budget is a multiple of {budgets.step} from {budgets[0]} to {budgets[-1]}, not {registers}."
         )
-    if is_tracing():
-        idle = KernelError("This role never runs.", hint="pass the roles to `mg.specialize(...)`.")
-        current().unused.setdefault(RoleBody, idle)
-    return lambda body: RoleBody(ir.Role(name_of(body), warps, count, registers), body, copies is not None)
+    idle = KernelError("This role never runs.", hint="pass it to `mg.specialize(...)`.")
+
+    def decorate(body: Callable[..., None]) -> RoleBody:
+        decorated = RoleBody(ir.Role(name_of(body), warps, count, registers), body, copies is not None)
+        if is_tracing():
+            current().unused[decorated] = idle
+        return decorated
+
+    return decorate
 
 
 def specialize(*bodies: RoleBody) -> None:
@@ -50,12 +55,13 @@ def specialize(*bodies: RoleBody) -> None:
     if not bodies or not all(isinstance(body, RoleBody) for body in bodies):
         raise KernelError("`mg.specialize` takes one or more functions decorated with `@mg.role(...)`.")
     parent = current().region
-    current().unused.pop(RoleBody, None)
-    listed = tuple(replace(body.role) for body in bodies)  # A role is known by identity, and one body may come twice.
     roles.check_top_level(parent.scope, "`mg.specialize`")
-    roles.plan_roles(listed, parent.scope.launch)
+    sections = roles.plan_roles([body.role for body in bodies], parent.scope.launch)
+    # Each is a new object, since a role is known by identity, and has the budget that it really gets.
+    listed = tuple(replace(seat.role, registers=section.registers) for section in sections for seat in section.seats)
     regions = [roles.role_region(parent, each, definition_of(b.body)) for each, b in zip(listed, bodies, strict=True)]
     for body, region in zip(bodies, regions, strict=True):
+        current().unused.pop(body, None)
         takes, arguments = ("the index of its copy", region.arguments) if body.takes_index else ("no arguments", [])
         with inside(region):
             hint = "pass results through shared memory."

@@ -25,6 +25,8 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 def _operator(kind: ir.OpKind, *, swap: bool = False) -> Callable[[Value, Any], Value]:
     def method(self: Value, other: Any) -> Value:
+        if kind is arithmetic.divide and _is_python_number(other) and not is_float(self.dtype):
+            self = self.astype(F32)  # The number need not fit the integer type.
         operands = promoted(other, self) if swap else promoted(self, other)
         if kind is arithmetic.divide and not is_float(operands[0].dtype):
             operands = [operand.astype(F32) for operand in operands]
@@ -46,8 +48,9 @@ class Value:
     __array_ufunc__ = None  # NumPy scalars then leave operators to this class.
     __array_priority__ = 1000
 
-    def __init__(self, traced: Traced | ir.Value) -> None:
+    def __init__(self, traced: Traced | ir.Value, *, weak: bool = False) -> None:
         self._traced = traced if isinstance(traced, Traced) else Traced(traced)
+        self._weak = weak and self.dtype != BOOL  # Its type came from Python numbers, and it promotes as they do.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -68,7 +71,7 @@ class Value:
     def astype(self, dtype: Any) -> Value:
         """Converts as `jax.numpy` does: floats round to nearest even, or truncate and saturate to integers."""
         dtype = element_type(dtype)
-        return self if dtype == self.dtype else elementwise(arithmetic.cast, self, dtype=dtype)
+        return Value(self._traced if dtype == self.dtype else elementwise(arithmetic.cast, self, dtype=dtype)._traced)
 
     def to_layout(self, layout: Layout) -> Value:
         """The same elements in another layout. Where data has to move, it goes through shared memory."""
@@ -79,7 +82,8 @@ class Value:
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Value:
         """Narrow floats are summed in float32 and rounded once; narrow integers give 32 bits."""
         wide, result = sum_types(self.dtype)
-        return self.astype(wide)._reduce("add", axis, keepdims).astype(result)
+        total = self.astype(wide)._reduce("add", axis, keepdims)
+        return (total + 0).astype(result)  # A sum starts from +0, which turns a total of -0 into +0.
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Value:
         """NaN wins."""
@@ -110,7 +114,7 @@ class Value:
         starts, sizes, traced = tuple(r[0] for r in ranges), tuple(r[1] for r in ranges), self._traced
         if sizes != self.shape:
             traced = Traced(emit(arrays.extract, traced.value, starts=starts, sizes=sizes).result)
-        return Value(with_new_axes(traced, new_axes))
+        return Value(with_new_axes(traced, new_axes), weak=self._weak)
 
     __add__, __radd__ = _operators(arithmetic.add)
     __sub__, __rsub__ = _operators(arithmetic.subtract)
@@ -145,6 +149,9 @@ class Value:
         if result is None:
             return full(self.shape, 1, base.dtype, layout=self.layout)
         return 1 / result if exponent < 0 else result
+
+    def __rpow__(self, base: Any) -> NoReturn:
+        raise KernelError(f"An exponent must be a Python integer, but it is {self!r}.")
 
     def __pos__(self) -> Value:
         return self
@@ -187,10 +194,10 @@ def traced_of(value: Value) -> Traced:
 
 
 def as_value(x: Any, like: DType | None = None) -> Value:
-    """`x` as a value. A Python number takes the type `like` where `jax.numpy` would let it."""
+    """`x` as a value. What is weakly typed takes the type `like` where `jax.numpy` would let it."""
     if isinstance(x, Value):
-        return x
-    if _is_python_number(x):
+        return x if like is None or not x._weak else x.astype(promote([like], [_stand_in(x)]))
+    if weak := _is_python_number(x):
         dtype = promote([] if like is None else [like], [x])
     elif isinstance(x, jax.core.Tracer):
         raise KernelError("A kernel cannot close over a traced JAX value.", hint="pass it as an argument.")
@@ -201,7 +208,11 @@ def as_value(x: Any, like: DType | None = None) -> Value:
             f"Expected a value or a number, but got {type(x).__name__}.",
             hint="load a ref with `ref[...]`, `read()` an accumulator, and pass arrays to the kernel as arguments.",
         )
-    return Value(emit(arithmetic.constant, value=exactly(x, dtype), dtype=dtype).result)
+    return Value(emit(arithmetic.constant, value=exactly(x, dtype), dtype=dtype).result, weak=weak)
+
+
+def _stand_in(weak: Value | Number) -> Number:
+    return weak if not isinstance(weak, Value) else 0.0 if is_float(weak.dtype) else 0
 
 
 def _is_python_number(x: Any) -> bool:
@@ -210,8 +221,9 @@ def _is_python_number(x: Any) -> bool:
 
 def promoted(*operands: Any) -> list[Value]:
     typed = [x if _is_python_number(x) else as_value(x) for x in operands]
-    dtype = promote([x.dtype for x in typed if isinstance(x, Value)], [x for x in typed if not isinstance(x, Value)])
-    return [as_value(x, dtype).astype(dtype) for x in typed]
+    strong = [x.dtype for x in typed if isinstance(x, Value) and not x._weak]
+    dtype = promote(strong, [_stand_in(x) for x in typed if not isinstance(x, Value) or x._weak])
+    return [Value(as_value(x, dtype).astype(dtype)._traced, weak=dtype != promote(strong)) for x in typed]
 
 
 def scalar_operand(x: Any) -> ir.Value:
@@ -231,7 +243,8 @@ def elementwise(kind: ir.OpKind, *operands: Value, **attributes: Any) -> Value:
     def build(layout: Layout, *inputs: ir.Value) -> ir.Value:
         return emit(kind, *(stretched(x, shape, layout) for x in inputs), **attributes).result
 
-    return Value(cook(Recipe([with_rank(x._traced, len(shape)) for x in operands], build), shape))
+    recipe = Recipe([with_rank(x._traced, len(shape)) for x in operands], build)
+    return Value(cook(recipe, shape), weak=operands[-1]._weak)
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Value:
@@ -255,7 +268,7 @@ def broadcast_to(value: Any, shape: int | Sequence[int], *, layout: Layout | Non
     if _broadcast_shape(source.shape, target) != target:
         raise KernelError(f"A value of shape {source.shape} does not broadcast to {target}.")
     recipe = Recipe([with_rank(source._traced, len(target))], lambda layout, x: stretched(x, target, layout))
-    return Value(cook(recipe, target, layout))
+    return Value(cook(recipe, target, layout), weak=source._weak)
 
 
 def full(shape: int | Sequence[int], fill: Any, dtype: Any = None, *, layout: Layout | None = None) -> Value:

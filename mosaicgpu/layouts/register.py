@@ -39,6 +39,10 @@ class Layout:
         lanes: Sequence[Sequence[int]],
         warps: Sequence[Sequence[int]] = (),
     ) -> None:
+        if not all(isinstance(bases, tuple | list) for bases in (registers, lanes, warps)):
+            raise LayoutError(
+                "`registers`, `lanes` and `warps` must each be a list of bases, such as [(0, 1), (8, 0)]."
+            )
         in_registers, in_lanes, in_warps = (
             [static_ints(basis, "a basis", 0) for basis in bases] for bases in (registers, lanes, warps)
         )

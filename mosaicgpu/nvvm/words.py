@@ -63,7 +63,7 @@ class Word:
 
     def _operands(self, other: Integer) -> tuple[ir.Value, ir.Value]:
         if isinstance(other, int):
-            mine = self if other.bit_length() <= self.bits else self.resized(64)
+            mine = self if other.bit_length() < self.bits else self.resized(64)
             return mine.value, ir.Constant(mine.value.type, other)
         bits = max(self.bits, other.bits)
         return self.resized(bits).value, other.resized(bits).value

@@ -85,7 +85,8 @@ class CompiledKernel:
             error.location = self._kernel.location
             raise
         needed = self._lowered.launch_registers
-        if "setmaxnreg" in self.ptx and needed and assembled.registers < needed:
+        in_force = "setmaxnreg" in self.ptx and not any("setmaxnreg" in line for line in assembled.warnings)
+        if in_force and needed and assembled.registers < needed:
             raise ResourceError(
                 f"The roles of `{self.name}` share {needed} registers a thread, but ptxas launches it with "
                 f"{assembled.registers}, so it would hang.",

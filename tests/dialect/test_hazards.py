@@ -154,6 +154,40 @@ def slot_read_and_released_late(x, out):
         out[...] = tile[...]
 
 
+def hand_written_pipeline(x, out):
+    s, full, empty = mg.smem(TILE), mg.Barrier(), mg.Barrier()
+
+    @mg.role(warps=2)
+    def produce():
+        empty.wait()
+        mg.tma.load(x, s, full)
+
+    mg.specialize(produce, mg.role(warps=2)(empty.arrive))
+
+
+def store_that_outlives_its_role(x, out):
+    s = mg.smem(TILE)
+    mg.specialize(mg.role(warps=2)(lambda: None), mg.role(warps=2)(lambda: mg.tma.store(s, out)))
+    mg.tma.store_wait(0)
+    mg.tma.load(x, s, mg.Barrier())
+
+
+def store_waited_for_in_two_steps(x, out):
+    s = mg.smem(TILE)
+    mg.tma.store(s, out)
+    mg.tma.store_wait(0, reads_only=True)
+    s[...] = x[...]
+    mg.tma.store_wait(0)
+    s[...] = out[...]
+
+
+def fence_that_idle_warps_skip(x, out):
+    s = mg.smem(TILE)
+    s[...] = x[...]
+    mg.specialize(mg.role(warps=1)(mg.async_fence))
+    mg.tma.store(s, out)
+
+
 def two_sums(x, out):
     v = x[...]
     out[...] = v + v.sum() + v.max()
@@ -177,6 +211,10 @@ def two_sums(x, out):
         (handed_to_another_role, "rw~|AS"),
         (ring_filled_by_stores, "rw~CMR"),
         (slot_read_and_released_late, "LCLC~Rrw"),
+        (hand_written_pipeline, "|LA"),
+        (store_that_outlives_its_role, "S|L"),
+        (store_waited_for_in_two_steps, "Sr|w|rw"),
+        (fence_that_idle_warps_skip, "rw|~~|S"),
         (two_sums, "r+|+w"),
     ],
 )
@@ -186,6 +224,16 @@ def test_barriers_and_fences(body, expected):
 
 def test_they_can_be_turned_off():
     assert outline(compiled(other_threads, SQUARE, SQUARE, auto_barriers=False)) == "rwrwrw"
+    assert outline(compiled(two_sums, SQUARE, SQUARE, auto_barriers=False)) == "r+|+w"
+
+
+def test_a_peers_tma_needs_a_fence_before_the_cluster_meets():
+    def body(x, out):
+        out[mg.ds(mg.block_index(0) * 32, 32)] = x[:32]
+        mg.sync_cluster()
+        mg.tma.load(out.at[mg.ds(mg.block_index(0) * 32 + 32, 32)], mg.smem(TILE).at[:32], mg.Barrier())
+
+    assert outline(compiled(body, SQUARE, SQUARE, grid=2, cluster=2)) == "rw~L"
 
 
 def test_the_matmuls_main_loop_has_none():

@@ -87,6 +87,14 @@ def test_an_access_past_the_edge_is_refused_before_launch():
         compiled(body, spec((1000,)), X, grid=16)
 
 
+def test_a_guard_that_never_holds_is_not_refused():
+    def body(x, out):
+        out[...] = 1
+        mg.loop(1)(lambda i: mg.when(i > 0)(lambda: out.at[i - 1].store(x[0, i - 1, 0])))
+
+    assert run(body, spec((1,), i32), X) == 1
+
+
 def test_a_guarded_access_is_not_refused():
     def body(out):
         @mg.when(mg.block_index(0) < 2)
@@ -119,6 +127,7 @@ def test_the_simulator_checks_run_time_indices(simulated, access, message):
         (lambda x, out, s: x.store(1), "`x` is an input"),  # <-
         (lambda x, out, s: out.store(s[...]), r"bf16\[64,128\] cannot be stored[\s\S]*astype"),  # <-
         (lambda x, out, s: out.store(x[0]), "do not broadcast"),  # <-
+        (lambda x, out, s: x.at[0, 0, 0] == 1, "is a ref, not a value"),  # <-
         (lambda x, out, s: x[6], "index 6 is outside axis 0"),  # <-
         (lambda x, out, s: x[0, 0, 0, 0], "too many entries"),  # <-
         (lambda x, out, s: x[::2], "step 1"),  # <-

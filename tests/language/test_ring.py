@@ -172,6 +172,26 @@ def consumed_in_and_out_of_roles(ring, x):
     mg.specialize(mg.role()(lambda: ring.release()))  # <-
 
 
+def consumes_while_holding(ring, x):
+    fill(ring, x.at[0])
+    ring.acquire()
+    with ring.consume():  # <-
+        pass
+
+
+def used_after_a_separate_release(ring, x):
+    fill(ring, x.at[0])
+    (row,) = ring.acquire()
+    ring.release()
+    row[0] = 1  # <-
+
+
+def released_twice(ring, x):
+    fill(ring, x.at[0])
+    take(ring, 0)
+    ring.release()  # <-
+
+
 def never_filled(ring, x):
     mg.Ring(ROW, stages=1, name="idle").acquire()  # <-
 
@@ -183,6 +203,9 @@ def never_filled(ring, x):
         (waits_for_a_slots_barrier, "keeps its barriers itself"),
         (fills_two_at_once, "being filled already"),
         (consumed_in_and_out_of_roles, "both by roles and outside them"),
+        (consumes_while_holding, "would free that one"),
+        (used_after_a_separate_release, "uses a slot of `ring`, but none is held"),
+        (released_twice, "releases a slot of `ring`, but none is held"),
         (never_filled, "Nothing fills the slots of `idle`"),
         (lambda ring, x: ring.consume(), "only acts in a `with`"),  # <-
         (lambda ring, x: tuple(ring.produce()), "only acts in a `with`"),  # <-

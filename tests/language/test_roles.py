@@ -122,7 +122,7 @@ def waited_in_and_after_roles(v):
         (lambda v: mg.specialize(idle(warps=4)), "take 4 warps"),  # <-
         (lambda v: mg.role(lambda: None), r"write `@mg.role\(...\)`"),  # <-
         (lambda v: mg.role(registers=100), "multiple of 8"),  # <-
-        (lambda v: mg.role(warps=8), "never runs"),  # <-
+        (lambda v: mg.role(warps=8)(lambda: None), "never runs"),  # <-
         (lambda v: mg.specialize(lambda: None), "decorated with"),  # <-
         (lambda v: idle()(), "is a role"),  # <-
         (lambda v: mg.specialize(mg.role(copies=2)(lambda: None)), "takes the index of its copy"),  # <-

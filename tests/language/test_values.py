@@ -106,6 +106,30 @@ def test_promotion_is_jaxs():
         assert promote([dtype], [number]) == jnp.result_type(dtype, number), (dtype, number)
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "h * lib.where(b > 0, 1.0, 0.5)",
+        "h + b * 0.5",
+        "b + lib.where(b > 0, 1, 0)",
+        "b / 256",
+        "h * lib.full((128,), 2.0)[None]",
+        "h * (b * 0.5).astype('float32')",
+        "(abs(h) * -0.0).sum()",
+    ],
+)
+def test_python_numbers_stay_weakly_typed(expression):
+    h, b = small_integers(128, bf16), np.arange(128, dtype=np.uint8) % 4
+    expected = eval(expression, {"lib": jnp, "h": jnp.asarray(h), "b": jnp.asarray(b)})
+
+    def body(h, b, out):
+        result = eval(expression, {"lib": mg, "h": h[...], "b": b[...]})
+        assert result.dtype == out.dtype
+        out[...] = result
+
+    assert_same(run(body, spec(expected.shape, expected.dtype), h, b), expected)
+
+
 def test_mixed_types_and_numbers():
     def body(a, b, out, ratio):
         out[...] = np.float32(2) * a[...] + jnp.float32(0.5) * b[...] - 1

@@ -11,7 +11,7 @@ from mosaicgpu.dialect.effects import Access
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_index, check_writable
 from mosaicgpu.dialect.types import ArrayType, RefType, Space, array_type
-from mosaicgpu.dialect.windows import Window, certain_overrun, window_of
+from mosaicgpu.dialect.windows import Window, overrun, window_of
 from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.layouts import Buffer, Layout
 from mosaicgpu.layouts.transforms import memory_layout
@@ -57,8 +57,9 @@ def slice_(
     for axis, (form, size, extent) in enumerate(zip(start_forms(starts, dynamic), sizes, memory.shape, strict=True)):
         if size is not None and size < 1:
             raise KernelError(f"This slice of {name} is empty along axis {axis}.")
-        first = certain_overrun(scope, form, size or 1, extent) if bounds_slices(ref, axis) else None
-        if first is not None:
+        # Under a condition, a computed start may be guarded against just this.
+        reached = scope.certain or starts[axis] is not None
+        if reached and bounds_slices(ref, axis) and (first := overrun(form, size or 1, extent)) is not None:
             raise KernelError(f"The slice {first}:{first + (size or 1)} is outside axis {axis} of {name}, {ref.type}.")
         try:
             memory = memory.window(axis, form.start, size or 1)
@@ -94,7 +95,7 @@ def _(op: Op) -> None:
 def _check_inside(scope: Scope, ref: Value) -> None:
     window = window_of(ref)
     for axis, (size, extent) in enumerate(zip(window.sizes, window.root.ref.shape, strict=True)):
-        if (first := certain_overrun(scope, window.start(axis), size, extent)) is not None:
+        if scope.certain and (first := overrun(window.start(axis), size, extent)) is not None:
             raise KernelError(
                 f"This access reaches {first}:{first + size} along axis {axis} of {window.name}, {window.root.type}.",
                 hint="keep plain accesses inside the array, with `mg.when` if need be. Only TMA clips at its edge.",

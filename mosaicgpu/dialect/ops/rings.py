@@ -36,8 +36,8 @@ def commit(scope: Scope, ring: Value) -> None:
 
 
 @define("mg.ring.acquire")
-def acquire(scope: Scope, ring: Value) -> list[Type]:
-    """Waits until the next slot is full, and gives its buffers."""
+def acquire(scope: Scope, ring: Value, *, scoped: bool) -> list[Type]:
+    """Waits until the next slot is full, and gives its buffers. If `scoped`, the next release is meant for it."""
     return _slot_types(ring)
 
 

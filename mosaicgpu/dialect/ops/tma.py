@@ -13,11 +13,11 @@ from mosaicgpu.dialect.types import BarrierType, Space
 from mosaicgpu.dialect.windows import Window, window_of
 from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.layouts import MemoryLayout
-from mosaicgpu.layouts.boxes import GRANULE, Boxes, plan_boxes
+from mosaicgpu.layouts.boxes import GRANULE, MAX_BOX_EXTENT, Boxes, plan_boxes
 from mosaicgpu.layouts.memory import Digit
 
 MAX_RANK = 5
-MAX_EXTENT = 2**31 - 1  # Coordinates are signed 32-bit integers.
+MAX_EXTENT = 2**31 - MAX_BOX_EXTENT  # Coordinates are signed 32-bit integers, and a box must fit beyond the edge.
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def store(scope: Scope, source: Value, destination: Value) -> None:
         )
     for axis in range(len(window.sizes)):
         bounds = window.start(axis).bounds()
-        if bounds and bounds[0] < 0 and (scope.certain or bounds[1] < 0):
+        if bounds and bounds[0] < 0 and scope.certain:
             raise KernelError(f"A TMA store cannot start before the array, but this one starts at {bounds[0]}.")
     plan_copy(destination, source)
 
@@ -132,4 +132,4 @@ def store_wait(scope: Scope, *, pending: int, reads_only: bool) -> None:
     check_pending(pending)
 
 
-store_wait.effects(lambda op: [Retire(Unit.TMA_STORE, op["pending"])])
+store_wait.effects(lambda op: [Retire(Unit.TMA_STORE, op["pending"], op["reads_only"])])

@@ -26,8 +26,8 @@ class ForwardFlow(abc.ABC, Generic[Fact]):
         """What the facts at the end of one trip mean at the start of the next."""
         return facts
 
-    def rejoin(self, specialize: Op, facts: frozenset[Fact]) -> frozenset[Fact]:
-        """The facts once all roles have ended, given those at the end of each."""
+    def rejoin(self, facts: frozenset[Fact]) -> frozenset[Fact]:
+        """The facts once the block has met after its roles, given those with which each of its warps arrives."""
         return facts
 
     def run(self, kernel: Kernel) -> frozenset[Fact]:
@@ -43,9 +43,10 @@ class ForwardFlow(abc.ABC, Generic[Fact]):
             if op.kind in (control.for_, control.while_):
                 facts = self._loop(op, facts)
             elif op.regions:
-                facts = frozenset().union(*(self._region(inner, facts) for inner in op.regions))
+                before, facts = facts, frozenset().union(*(self._region(inner, facts) for inner in op.regions))
                 if op.kind is roles.specialize:
-                    facts = self.rejoin(op, facts)
+                    some_idle = sum(role.warps * role.copies for role in op["roles"]) < op.scope.warps
+                    facts = self.rejoin(facts | before if some_idle else facts)
         return facts
 
     def _loop(self, op: Op, before: frozenset[Fact]) -> frozenset[Fact]:

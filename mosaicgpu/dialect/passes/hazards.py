@@ -16,11 +16,11 @@ from mosaicgpu.dialect import effects
 from mosaicgpu.dialect.affine import Affine
 from mosaicgpu.dialect.builder import make_op
 from mosaicgpu.dialect.effects import Access, Effect, Unit
-from mosaicgpu.dialect.ir import Kernel, Op, Region, Value
+from mosaicgpu.dialect.ir import Kernel, Op, Region, Scope, Value
 from mosaicgpu.dialect.ops import sync
 from mosaicgpu.dialect.ops.rings import storage_of
 from mosaicgpu.dialect.passes.dataflow import ForwardFlow
-from mosaicgpu.dialect.types import Space
+from mosaicgpu.dialect.types import RefType, Space
 from mosaicgpu.dialect.windows import Window, window_of
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.register import copy_bits
@@ -53,8 +53,13 @@ class _Touched:
     owners: _Owners | None = None
     synced: bool = False
     fence: _Need = _Need.NOTHING  # The fence that it still lacks, if the async proxy ever conflicts with its buffer.
-    in_flight: bool = False
+    younger: int | None = None  # While it is in flight: the unit's commit groups since.
+    issuer: int | None = None  # The identity of the role that started it, if it is asynchronous.
     earlier_slot: bool = False  # Its ref has since moved on to another slot of a ring.
+
+    @property
+    def in_flight(self) -> bool:
+        return self.younger is not None
 
 
 @dataclass(frozen=True)
@@ -72,17 +77,32 @@ _Facts = frozenset[_Fact]
 
 
 class _Flow(ForwardFlow[_Fact]):
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, heeded: tuple[type, ...]) -> None:
         super().__init__()
         self.needs: dict[Op, _Need] = {}
+        self._heeded = heeded
         self._async_accesses: dict[object, list[tuple[Op, Access]]] = defaultdict(list)
-        for op in kernel.body.walk():
+        self._advancers: dict[Value, list[Op]] = defaultdict(list)
+        self._position = {op: position for position, op in enumerate(kernel.body.walk())}
+        self._last_access: dict[Value, int] = {}
+        self._first_slot: dict[object, Value] = {}
+        self._deepest_wait = 0
+        for op, position in self._position.items():
             for effect in op.effects():
-                if isinstance(effect, Access) and effect.unit is not Unit.THREADS:
-                    self._async_accesses[storage_of(window_of(effect.ref).root)].append((op, effect))
+                match effect:
+                    case Access(ref=ref, unit=unit):
+                        self._last_access[window_of(ref).root] = position
+                        if unit is not Unit.THREADS:
+                            self._async_accesses[storage_of(window_of(ref).root)].append((op, effect))
+                    case effects.Advance(barrier=barrier):
+                        self._advancers[barrier].append(op)
+                    case effects.Renew(ref=ref):
+                        self._first_slot.setdefault(storage_of(ref), ref)
+                    case effects.Retire(pending=pending):
+                        self._deepest_wait = max(self._deepest_wait, pending)
 
     def step(self, op: Op, facts: _Facts) -> _Facts:
-        listed = op.effects()
+        listed = [effect for effect in op.effects() if isinstance(effect, self._heeded)]
         if not listed:
             return facts
         need = _Need.NOTHING
@@ -94,6 +114,8 @@ class _Flow(ForwardFlow[_Fact]):
             facts = _fenced(facts, bool(need & _Need.GLOBAL_FENCE))
         if need & _Need.SYNC:
             facts = _synced(facts)
+        for unit in {effect.unit for effect in listed if isinstance(effect, Access)}:
+            facts = frozenset(self._aged(fact, unit, op) if isinstance(fact, _Touched) else fact for fact in facts)
         for effect in listed:
             facts = self._apply(op, effect, facts)
         return facts
@@ -103,7 +125,7 @@ class _Flow(ForwardFlow[_Fact]):
             facts = frozenset(_forgetting(fact, region) if isinstance(fact, _Touched) else fact for fact in facts)
         return facts
 
-    def rejoin(self, specialize: Op, facts: _Facts) -> _Facts:
+    def rejoin(self, facts: _Facts) -> _Facts:
         return _synced(facts)
 
     def _need(self, op: Op, effect: Effect, fact: _Fact) -> _Need:
@@ -111,13 +133,15 @@ class _Flow(ForwardFlow[_Fact]):
             return _Need.NOTHING
         match effect:
             case Access() if isinstance(fact, _Touched) and not fact.earlier_slot:
-                return _ordering(fact, effect, op.scope.warps)
+                return _ordering(fact, effect, op.scope)
             case effects.Publish(by_warp=by_warp):
                 fence = fact.fence if isinstance(fact, _Touched) and self._leaves_group(op, fact) else _Need.NOTHING
                 unsynced = fence or not (isinstance(fact, _Touched) and fact.synced)
                 return fence | _Need.SYNC if unsynced and not by_warp else fence
-            case effects.Advance(barrier=barrier) if fact == _Observed(barrier):
-                return _Need.SYNC
+            case effects.Advance(barrier=barrier) if isinstance(fact, _Observed):
+                # This arrival may let another group advance the barrier for which slow warps here still wait.
+                others = any(not _same_group(other, op, fact.barrier) for other in self._advancers[fact.barrier])
+                return _Need.SYNC if others or fact.barrier is barrier else _Need.NOTHING
             case effects.Scratch() if fact == _ScratchRead():
                 return _Need.SYNC
         return _Need.NOTHING
@@ -125,29 +149,35 @@ class _Flow(ForwardFlow[_Fact]):
     def _leaves_group(self, op: Op, fact: _Touched) -> bool:
         """Whether asynchronous work that this pass cannot follow from here may conflict with `fact`."""
         storage = storage_of(fact.window.root)
-        other_copies = op.scope.role is not None and op.scope.role.copies > 1
-        private = op.scope.role is not None and fact.window.root.region.scope.role is op.scope.role
         return any(
             (fact.writes or access.writes)
-            and (
-                storage is not fact.window.root
-                or other.scope.role is not op.scope.role
-                or (other_copies and not private)
-                or other.attributes.get("multicast") is not None
-            )
+            and (storage is not fact.window.root or not _same_group(other, op, fact.window.root))
             for other, access in self._async_accesses[storage]
         )
+
+    def _aged(self, fact: _Touched, unit: Unit, op: Op) -> _Touched:
+        if fact.younger is None or fact.unit is not unit or fact.issuer != id(op.scope.role):
+            return fact
+        return replace(fact, younger=min(fact.younger + 1, self._deepest_wait))
+
+    def _renewed(self, op: Op, ref: Value, fact: _Touched) -> _Touched:
+        """Slots that no op can touch again become one fact, so that an unrolled pipeline does not pile them up."""
+        root = fact.window.root
+        first = self._first_slot.get(storage_of(root))
+        if first and (
+            root is ref or (root.region is op.parent and self._last_access.get(root, 0) < self._position[op])
+        ):
+            return replace(fact, window=window_of(first), owners=None, earlier_slot=True)
+        return fact
 
     def _apply(self, op: Op, effect: Effect, facts: _Facts) -> _Facts:
         match effect:
             case Access():
-                return self._record(effect, facts)
-            case effects.Retire(unit=unit, pending=pending):
-                flying = {f for f in facts if isinstance(f, _Touched) and f.in_flight and f.unit is unit}
-                return (facts if pending else facts - flying) | {replace(f, in_flight=False) for f in flying}
+                return self._record(op, effect, facts)
+            case effects.Retire():
+                return _retired(facts, effect, op.scope)
             case effects.Renew(ref=ref):
-                moved = {f for f in facts if isinstance(f, _Touched) and f.window.root is ref}
-                return facts - moved | {replace(f, earlier_slot=True) for f in moved}
+                return frozenset(self._renewed(op, ref, f) if isinstance(f, _Touched) else f for f in facts)
             case effects.Observe(barrier=barrier):
                 return facts | {_Observed(barrier)}
             case effects.Scratch():
@@ -158,23 +188,46 @@ class _Flow(ForwardFlow[_Fact]):
                 return _fenced(facts, covers_global)
         return facts
 
-    def _record(self, access: Access, facts: _Facts) -> _Facts:
+    def _record(self, op: Op, access: Access, facts: _Facts) -> _Facts:
         window = window_of(access.ref)
         if access.unit is Unit.TMA_LOAD or not access.ref.ref.writable:
             return facts
         if access.unit is not Unit.THREADS:
-            return _with(facts, _Touched(window, access.writes, access.unit, in_flight=True))
+            return _with(facts, _Touched(window, access.writes, access.unit, younger=0, issuer=id(op.scope.role)))
         fence = _Need.NOTHING
         if any(access.writes or other.writes for _, other in self._async_accesses[storage_of(window.root)]):
             fence = _Need.SHARED_FENCE if access.ref.ref.space is Space.SHARED else _Need.GLOBAL_FENCE
         return _with(facts, _Touched(window, access.writes, access.unit, _owners(access), fence=fence))
 
 
-def insert_barriers(kernel: Kernel) -> None:
-    flow = _Flow(kernel)
+def insert_barriers(kernel: Kernel, *, only_for_scratch: bool = False) -> None:
+    """Scratch memory is the compiler's own, so it is guarded even where the author places all other barriers."""
+    flow = _Flow(kernel, (effects.Scratch, effects.Sync) if only_for_scratch else (object,))
     flow.run(kernel)
     for region in {op.parent for op, need in flow.needs.items() if need}:
         region.ops = [made for op in region.ops for made in (*_guards(op, flow.needs.get(op, _Need.NOTHING)), op)]
+
+
+def _same_group(a: Op, b: Op, about: Value) -> bool:
+    """Whether only one group's threads stand behind both ops, as far as the memory of `about` can tell."""
+    role = a.scope.role
+    if role is not b.scope.role or any(op.attributes.get("multicast") is not None for op in (a, b)):
+        return False
+    if isinstance(about.type, RefType) and about.type.space is Space.GLOBAL and a.scope.launch.cluster != (1, 1, 1):
+        return False
+    return role is None or role.copies == 1 or about.region.scope.role is role
+
+
+def _retired(facts: _Facts, wait: effects.Retire, scope: Scope) -> _Facts:
+    """Every thread of a group makes the wait, so the whole block's covers what its roles started."""
+    ended = {
+        fact
+        for fact in facts
+        if isinstance(fact, _Touched) and fact.younger is not None and fact.younger >= wait.pending
+        if fact.unit is wait.unit and not (wait.reads_only and fact.writes)
+        if scope.role is None or fact.issuer == id(scope.role)
+    }
+    return facts - ended | {replace(fact, younger=None) for fact in ended}
 
 
 def _guards(op: Op, need: _Need) -> Iterable[Op]:
@@ -185,17 +238,17 @@ def _guards(op: Op, need: _Need) -> Iterable[Op]:
         yield make_op(op.parent, sync.sync_threads, attributes={"automatic": True}, location=op.location)
 
 
-def _ordering(earlier: _Touched, later: Access, warps: int) -> _Need:
+def _ordering(earlier: _Touched, later: Access, scope: Scope) -> _Need:
     if not (earlier.writes or later.writes) or not earlier.window.may_overlap(window_of(later.ref)):
         return _Need.NOTHING
     if later.unit is not Unit.THREADS:
         if earlier.fence:
             return earlier.fence | _Need.SYNC
-        if earlier.unit is Unit.TMA_STORE and later.unit is not Unit.WGMMA:
+        if earlier.unit is Unit.TMA_STORE and later.unit is not Unit.WGMMA and earlier.issuer == id(scope.role):
             return _Need.NOTHING  # One thread issues both, and has waited.
     elif earlier.owners is not None and earlier.owners == _owners(later):
         # Where threads hold copies, one of them stores and all of them load.
-        has_copies = copy_bits(earlier.owners.layout) & (warps * WARP_LANES - 1)
+        has_copies = copy_bits(earlier.owners.layout) & (scope.warps * WARP_LANES - 1)
         if not has_copies or (earlier.writes and later.writes):
             return _Need.NOTHING
     return _Need.NOTHING if earlier.synced else _Need.SYNC

@@ -1,4 +1,4 @@
-"""Derives who takes part in each ring, and checks that every waiter can keep count of a barrier's phases."""
+"""Derives who takes part in each ring, and checks that each group can make the waits that it is asked to."""
 
 from __future__ import annotations
 
@@ -85,3 +85,15 @@ def check_barrier_waits(kernel: Kernel) -> None:
             )
         if specialize is not None:
             waited_in_roles[op.operands[0]] = op, specialize
+
+
+def check_store_waits(kernel: Kernel) -> None:
+    """A thread can only wait for the TMA stores that it issued."""
+    storing = {group for op, group, _ in _ops_by_group(kernel) if op.kind is tma.store}
+    for op, group, specialize in _ops_by_group(kernel):
+        if op.kind is tma.store_wait and specialize is not None and storing and group not in storing:
+            raise KernelError(
+                "This role makes no TMA store, and cannot wait for those of others.",
+                op.location,
+                hint="wait where the store is made, and then signal this role through an `mg.Barrier`.",
+            )

@@ -7,12 +7,15 @@ import operator
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import tma
 from mosaicgpu.dialect.types import BarrierType
+from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.lowering.clusters import peer_mask, place_in_cluster
 from mosaicgpu.lowering.context import Context, TensorMap, rule
 from mosaicgpu.lowering.rules.sync import Barrier
 from mosaicgpu.lowering.transfer import Address
 from mosaicgpu.nvvm import mbarrier
 from mosaicgpu.nvvm import tma as instructions
+from mosaicgpu.nvvm.types import I64
+from mosaicgpu.nvvm.words import Integer
 
 
 def copy_of(op: Op) -> tuple[tma.Copy, TensorMap]:
@@ -21,6 +24,18 @@ def copy_of(op: Op) -> tuple[tma.Copy, TensorMap]:
     else:
         copy = tma.plan_copy(op.operands[1], op.operands[0])
     return copy, TensorMap(copy.window.root, copy.boxes.box, copy.shared.swizzle)
+
+
+def _coordinates(context: Context, address: Address, corner: Coord) -> list[Integer]:
+    """A start beyond 32 bits is clamped, not cut, so that its box still lies outside the array."""
+    e, coordinates = context.emitter, list(map(operator.add, address.starts, corner))
+    for axis, at in enumerate(coordinates):
+        if isinstance(at, int):
+            coordinates[axis] = max(-tma.MAX_EXTENT, min(at, tma.MAX_EXTENT))
+        elif at.bits == 64:
+            below = e.intrinsic("smin.i64", I64, at.value, I64(tma.MAX_EXTENT))
+            coordinates[axis] = e.word(e.intrinsic("smax.i64", I64, below, I64(-tma.MAX_EXTENT)))
+    return coordinates
 
 
 @rule(tma.load)
@@ -36,7 +51,7 @@ def _load(context: Context, op: Op, source: Address, destination: Address, barri
             with e.when(e.compare(place_in_cluster(context, axis), "==", block) if blocks > 1 else None):
                 for corner in copy.boxes.corners[block::blocks]:
                     box = context.shared_pointer(destination.offset + copy.shared.offset(corner))
-                    at = list(map(operator.add, source.starts, corner))
+                    at = _coordinates(context, source, corner)
                     instructions.load(e, context.tensor_maps[tensor_map], at, box, barrier.pointer, receivers)
 
 
@@ -46,8 +61,7 @@ def _store(context: Context, op: Op, source: Address, destination: Address) -> N
     with context.one_thread():
         for corner in copy.boxes.corners:
             box = context.shared_pointer(source.offset + copy.shared.offset(corner))
-            at = list(map(operator.add, destination.starts, corner))
-            instructions.store(e, box, context.tensor_maps[tensor_map], at)
+            instructions.store(e, box, context.tensor_maps[tensor_map], _coordinates(context, destination, corner))
         instructions.commit(e)
 
 
