@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from llvmlite import ir
 
 from mosaicgpu.errors import Location
-from mosaicgpu.nvvm.types import GENERIC_POINTER, GLOBAL_POINTER, I8, I32, VOID
+from mosaicgpu.nvvm.types import GENERIC_POINTER, GLOBAL_POINTER, I8, I32, SHARED_POINTER, VOID
 from mosaicgpu.nvvm.words import Integer, Word
 
 TRIPLE = "nvptx64-nvidia-cuda"
@@ -61,7 +61,7 @@ class Emitter:
 
         self.shared = ir.GlobalVariable(self.module, ir.ArrayType(I8, 0), "shared_memory", addrspace=3)
         self.shared.linkage, self.shared.align = "external", shared_alignment
-        self.shared.type = ir.PointerType(addrspace=3)
+        self.shared.type = SHARED_POINTER
         self._variables = ir.IRBuilder(self._function.append_basic_block("variables"))
         self._start = self._function.append_basic_block("start")
         self.builder = ir.IRBuilder(self._start)
