@@ -55,7 +55,7 @@ def specialize(*bodies: RoleBody) -> None:
     if not bodies or not all(isinstance(body, RoleBody) for body in bodies):
         raise KernelError("`mg.specialize` takes one or more functions decorated with `@mg.role(...)`.")
     parent = current().region
-    roles.check_top_level(parent.scope, "`mg.specialize`")
+    roles.check_top_level(parent.scope)
     sections = roles.plan_roles([body.role for body in bodies], parent.scope.launch)
     # Each is a new object, since a role is known by identity, and has the budget that it really gets.
     listed = tuple(replace(seat.role, registers=section.registers) for section in sections for seat in section.seats)

@@ -57,7 +57,7 @@ def lower(kernel: Kernel) -> Lowered:
         lane=thread % WARP_LANES,
         group=Group(launch.warps, threads.uniform(e, thread // WARP_LANES)),
     )
-    reaches_peers = any(op.kind is tma.load and tma.multicast_blocks(op.scope, op["multicast"]) > 1 for op in copies)
+    reaches_peers = any(map(tma.reaches_peers, copies))
     _set_up(context, reaches_peers)
     context.lower_region(kernel.body, [Address.of_array(e.arguments[i], a.ref) for i, a in enumerate(arguments)])
     e.at(kernel.location)
@@ -100,20 +100,20 @@ def _set_up(context: Context, reaches_peers: bool) -> None:
 
 def _symbols(context: Context) -> dict[str, Any]:
     kernel = context.kernel
-    plans = (roles.plan_roles(op["roles"], kernel.launch) for op in kernel.body.ops if op.kind is roles.specialize)
-    seats = [seat for section in next(plans, []) for seat in section.seats]
+    plans = roles.role_plans(kernel)
+    # With several `specialize` ops a warp has no one role.
+    seats = [seat for section in plans[0] for seat in section.seats] if len(plans) == 1 else []
     return {
         "kernel": kernel.name,
         "params": [array.name for array in (*kernel.body.arguments, *(m.array for m in context.tensor_maps))],
         "shared": [{"name": a.name, "offset": a.offset, "size": a.nbytes} for a in context.shared.allocations.values()],
-        # With several `specialize` ops a warp has no one role.
         "roles": [
             {
                 "name": seat.role.name + (f"[{copy}]" if seat.role.copies > 1 else ""),
                 "first_warp": seat.first_warp + copy * seat.role.warps,
                 "warps": seat.role.warps,
             }
-            for seat in ([] if next(plans, None) else seats)
+            for seat in seats
             for copy in range(seat.role.copies)
         ],
         "checks": context.checks,

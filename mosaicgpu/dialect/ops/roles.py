@@ -55,15 +55,15 @@ def role_region(parent: Region, role: Role, location: Location | None) -> Region
     return body
 
 
-def check_top_level(scope: Scope, what: str) -> None:
+def check_top_level(scope: Scope) -> None:
     if scope.role is not None or scope.depth:
-        raise KernelError(f"{what} must stand in the kernel's own body, outside roles, loops and conditions.")
+        raise KernelError("`mg.specialize` must stand in the kernel's own body, outside roles, loops and conditions.")
 
 
 @define("mg.specialize")
 def specialize(scope: Scope, *, roles: tuple[Role, ...], regions: tuple[Region, ...]) -> None:
     """Runs each region on its role's warps. The block meets again before any later op."""
-    check_top_level(scope, "`mg.specialize`")
+    check_top_level(scope)
     if [region.scope.role for region in regions] != list(roles):
         raise KernelError("Each role needs one region, traced for it.")
     plan_roles(roles, scope.launch)
@@ -78,10 +78,13 @@ def thread_registers(launch: Launch) -> int:
     return min(launch.target.registers // threads // REGISTER_STEP * REGISTER_STEP, MAX_LAUNCH_REGISTERS)
 
 
+def role_plans(kernel: Kernel) -> list[list[Section]]:
+    return [plan_roles(op["roles"], kernel.launch) for op in kernel.body.ops if op.kind is specialize]
+
+
 def launch_registers(kernel: Kernel) -> int | None:
     """The registers that each thread must start with for its roles' budgets to be met, if they state any."""
-    plans = (plan_roles(op["roles"], kernel.launch) for op in kernel.body.ops if op.kind is specialize)
-    totals = [sum((section.registers or 0) * section.warps for section in plan) for plan in plans]
+    totals = [sum((section.registers or 0) * section.warps for section in plan) for plan in role_plans(kernel)]
     return _round_up(-(-max(totals, default=0) // kernel.launch.warps), REGISTER_STEP) or None
 
 

@@ -75,6 +75,11 @@ def multicast_blocks(scope: Scope, axis: int | None) -> int:
     return 1 if axis is None else scope.launch.cluster[axis]
 
 
+def reaches_peers(op: Op) -> bool:
+    """Whether `op` is a load that writes to other blocks' shared memory."""
+    return op.kind is load and multicast_blocks(op.scope, op["multicast"]) > 1
+
+
 @define("mg.tma.load")
 def load(scope: Scope, source: Value, destination: Value, barrier: Value, *, multicast: int | None) -> None:
     """With `multicast`, the blocks along that axis of the cluster each fetch a share, and all receive the whole."""

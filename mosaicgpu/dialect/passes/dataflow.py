@@ -30,12 +30,10 @@ class ForwardFlow(abc.ABC, Generic[Fact]):
         """The facts once the block has met after its roles, given those with which each of its warps arrives."""
         return facts
 
-    def run(self, kernel: Kernel) -> frozenset[Fact]:
-        facts: frozenset[Fact] = frozenset()
+    def run(self, kernel: Kernel) -> None:
         while self._grew:
             self._grew = False
-            facts = self._region(kernel.body, frozenset())
-        return facts
+            self._region(kernel.body, frozenset())
 
     def _region(self, region: Region, facts: frozenset[Fact]) -> frozenset[Fact]:
         for op in region.ops:

@@ -47,7 +47,7 @@ def ring_uses(kernel: Kernel) -> dict[Value, RingUse]:
                     hint="keep each side of a ring inside one `mg.specialize`, or wholly outside.",
                 )
             groups.setdefault(group, (op, specialize))
-        elif op.kind is tma.load and tma.multicast_blocks(op.scope, op["multicast"]) > 1:
+        elif tma.reaches_peers(op):
             source = op.operands[2].op
             if source is not None and source.kind is rings.produce:
                 axes[source.operands[0]].add(op["multicast"])

@@ -11,6 +11,7 @@ from mosaicgpu.sim.addressing import load, store
 from mosaicgpu.sim.decoder import Decoder, Run, decodes, no_effect
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.floats import format_of
+from mosaicgpu.sim.instructions.collective import REDUCTIONS
 from mosaicgpu.sim.lanes import ALL_LANES, LANE_IDS, TYPE_BITS, UNSIGNED, WARP_SIZE, Array, integer_dtype
 from mosaicgpu.sim.machine import Warp
 
@@ -21,12 +22,7 @@ _WRITABLE_SPACES = ("global", "shared", "shared::cluster", "local")
 _EVICTION = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
 
 _ATOMICS: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
+    **REDUCTIONS,
     "exch": lambda old, new: new,
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),

@@ -22,7 +22,7 @@ from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.syntax import Operand
 
 _LANE_BITS = (1 << LANE_IDS).astype(np.uint32)
-_REDUCTIONS = {
+REDUCTIONS = {
     "add": np.add,
     "min": np.minimum,
     "max": np.maximum,
@@ -93,7 +93,7 @@ def _vote(d: Decoder) -> Run:
 
 @decodes("redux.sync")
 def _reduce(d: Decoder) -> Run:
-    operation, kind = _REDUCTIONS[d.choice(*_REDUCTIONS)], d.choice("u32", "s32", "b32")
+    operation, kind = REDUCTIONS[d.choice(*REDUCTIONS)], d.choice("u32", "s32", "b32")
     target, operand, members = d.operands(3)
     result, slot, member_slot = d.destination(target, kind), d.source(operand, kind), _member_slot(d, members)
     dtype = integer_dtype(kind)
