@@ -34,4 +34,4 @@ def index_in_cluster(axis: int) -> Value:
 
 def cdiv(a: Index, b: int) -> Index:
     """The quotient, rounded up."""
-    return -(-a // b)
+    return a // b + (a % b != 0)  # Negating `a`, or adding to it, could wrap around.

@@ -25,12 +25,8 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 def _operator(kind: ir.OpKind, *, swap: bool = False) -> Callable[[Value, Any], Value]:
     def method(self: Value, other: Any) -> Value:
-        if kind is arithmetic.divide and _is_python_number(other) and not is_float(self.dtype):
-            self = self.astype(F32)  # The number need not fit the integer type.
-        operands = promoted(other, self) if swap else promoted(self, other)
-        if kind is arithmetic.divide and not is_float(operands[0].dtype):
-            operands = [operand.astype(F32) for operand in operands]
-        return elementwise(kind, *operands)
+        operands = (other, self) if swap else (self, other)
+        return elementwise(kind, *promoted(*operands, as_floats=kind is arithmetic.divide))
 
     return method
 
@@ -219,11 +215,15 @@ def _is_python_number(x: Any) -> bool:
     return isinstance(x, Number) and not isinstance(x, np.generic)
 
 
-def promoted(*operands: Any) -> list[Value]:
+def promoted(*operands: Any, as_floats: bool = False) -> list[Value]:
+    """With `as_floats`, integers go straight to float32, and need not fit a common integer type on the way."""
     typed = [x if _is_python_number(x) else as_value(x) for x in operands]
     strong = [x.dtype for x in typed if isinstance(x, Value) and not x._weak]
     dtype = promote(strong, [_stand_in(x) for x in typed if not isinstance(x, Value) or x._weak])
-    return [Value(as_value(x, dtype).astype(dtype)._traced, weak=dtype != promote(strong)) for x in typed]
+    weak = dtype != promote(strong)
+    if as_floats and not is_float(dtype):
+        dtype = F32
+    return [Value(as_value(x, dtype).astype(dtype)._traced, weak=weak) for x in typed]
 
 
 def scalar_operand(x: Any) -> ir.Value:

@@ -60,6 +60,19 @@ def test_integer_operators(dtype):
     apply_all(functions, dtype, in_jax)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint32])
+def test_cdiv_rounds_up(dtype):
+    apply_all([lambda a, b: mg.cdiv(a, 7)], dtype, lambda function, a, b: np.ceil(a / 7).astype(dtype))
+
+
+def test_integers_of_mixed_sign_divide_as_floats():
+    def body(a, b, out):
+        out[...] = a[...] / b[...]
+
+    a, b = np.uint32([3 << 30, 6]), np.int32([2, -4])
+    assert_same(run(body, spec((2,)), a, b), np.asarray(jnp.asarray(a) / jnp.asarray(b)))
+
+
 def test_bool_operators():
     apply_all([operator.add, operator.mul, *BITWISE, *ORDERS], bool, lambda function, a, b: function(a, b))
 
