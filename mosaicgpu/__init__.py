@@ -2,7 +2,7 @@
 
 import importlib as _importlib
 
-from mosaicgpu import tma, wgmma
+from mosaicgpu import extend, tma, wgmma
 from mosaicgpu.errors import (
     CompileError,
     DeadlockError,
@@ -13,14 +13,37 @@ from mosaicgpu.errors import (
     TargetError,
 )
 from mosaicgpu.language.barriers import Barrier, async_fence, sync_cluster, sync_threads
-from mosaicgpu.language.control import cond, fori_loop, loop, when, while_loop
+from mosaicgpu.language.control import cond, fori_loop, loop, optimization_barrier, switch, when, while_loop
+from mosaicgpu.language.creation import broadcast_in_dim, broadcast_to, concatenate, full, iota, zeros
+from mosaicgpu.language.debug import debug_print, device_assert, print_layout
+from mosaicgpu.language.functions import (
+    cos,
+    divide,
+    erf,
+    exp,
+    exp2,
+    fma,
+    log,
+    log2,
+    maximum,
+    minimum,
+    multiple_of,
+    rsqrt,
+    sin,
+    sqrt,
+    tanh,
+)
 from mosaicgpu.language.grid import block_index, cdiv, cluster_index, index_in_cluster
 from mosaicgpu.language.indexing import ds
-from mosaicgpu.language.refs import Ref, smem
+from mosaicgpu.language.inline import inline_ptx
+from mosaicgpu.language.jaxprs import map
+from mosaicgpu.language.reductions import reduce, scan
+from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.ring import Ring
 from mosaicgpu.language.roles import role, specialize
-from mosaicgpu.language.values import Value, broadcast_to, full, iota, maximum, minimum, multiple_of, where, zeros
-from mosaicgpu.layouts import Buffer, Layout, Swizzle, Tile, Transpose
+from mosaicgpu.language.shared import smem, smem_union
+from mosaicgpu.language.values import Value, where
+from mosaicgpu.layouts import Buffer, Layout, Swizzle, Tile, Transpose, bank_conflicts
 from mosaicgpu.runtime import ffi as _ffi
 from mosaicgpu.runtime.compiled import CompiledKernel
 from mosaicgpu.runtime.devices import multiprocessor_count
@@ -46,28 +69,54 @@ __all__ = [
     "Transpose",
     "Value",
     "async_fence",
+    "bank_conflicts",
     "block_index",
+    "broadcast_in_dim",
     "broadcast_to",
     "cdiv",
     "cluster_index",
     "compile",
+    "concatenate",
     "cond",
+    "cos",
+    "debug_print",
+    "device_assert",
+    "divide",
     "ds",
+    "erf",
+    "exp",
+    "exp2",
+    "extend",
+    "fma",
     "fori_loop",
     "full",
     "index_in_cluster",
+    "inline_ptx",
     "iota",
     "kernel",
+    "log",
+    "log2",
     "loop",
+    "map",
     "maximum",
     "minimum",
     "multiple_of",
     "multiprocessor_count",
+    "optimization_barrier",
+    "print_layout",
+    "reduce",
     "role",
+    "rsqrt",
+    "scan",
+    "sin",
     "smem",
+    "smem_union",
     "specialize",
+    "sqrt",
+    "switch",
     "sync_cluster",
     "sync_threads",
+    "tanh",
     "tma",
     "wgmma",
     "when",
@@ -78,8 +127,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """Imports the kernel library and the simulator when they are first named."""
-    if name in ("kernels", "sim"):
+    """Imports the kernel library, the simulator and the testing helpers when they are first named."""
+    if name in ("kernels", "sim", "testing"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

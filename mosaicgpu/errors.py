@@ -6,6 +6,7 @@ import functools
 import itertools
 import linecache
 import operator
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,7 +39,8 @@ class Location:
 
     def excerpt(self) -> str:
         """The place, then the line itself with the span underlined, as far as the source can be read."""
-        source = linecache.getline(self.file, self.line).rstrip()
+        endless = os.path.exists(self.file) and not os.path.isfile(self.file)  # Dialect text can name any path.
+        source = "" if endless else linecache.getline(self.file, self.line).rstrip()
         shown = source.lstrip()
         if not shown:
             return f"  at {self}"

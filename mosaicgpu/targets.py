@@ -26,8 +26,8 @@ class Target:
     grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
 
 
-HOPPER = Target("sm_90a", "Hopper", "9.0", 80, frozenset({"wgmma"}), multiprocessors=132)
-BLACKWELL = Target("sm_100a", "Blackwell", "10.0", 88, frozenset({"tcgen05"}), multiprocessors=148)
+HOPPER = Target("sm_90a", "Hopper", "9.0", 81, frozenset({"wgmma"}), multiprocessors=132)
+BLACKWELL = Target("sm_100a", "Blackwell", "10.0", 88, frozenset({"tcgen05", "e2m1 conversion"}), multiprocessors=148)
 TARGETS = (HOPPER, BLACKWELL)
 
 

@@ -2,16 +2,21 @@
 
 import contextlib
 import linecache
+import math
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 
 import mosaicgpu as mg
+from mosaicgpu import testing
 
 bf16, f16, f32, i32 = jnp.bfloat16, jnp.float16, jnp.float32, jnp.int32
+WHOLE_WORDS = testing.shapes(ranks=(2, 1, 3, 4)).filter(lambda shape: math.prod(shape) % 8 == 0)  # In any type.
+WARPS = st.sampled_from([4, 1, 2, 8, 16, 32])
 
 
 def spec(shape, dtype=f32):
@@ -32,6 +37,16 @@ def op_names(kernel, *wanted):
     return [name for name in re.findall(r"(?:^ *|= )mg\.([\w.]+)", kernel.dialect, re.M) if name in wanted]
 
 
+@st.composite
+def reshapes(draw, shape):
+    """Shapes with as many elements."""
+    left, new = math.prod(shape), []
+    for _ in range(draw(st.integers(0, 3))):
+        new.append(draw(st.sampled_from([n for n in range(1, left + 1) if left % n == 0])))
+        left //= new[-1]
+    return (*new, left)
+
+
 def small_integers(shape, dtype, seed=0):
     """Data whose products and sums are exact in any order."""
     return np.random.default_rng(seed).integers(-2, 3, shape).astype(dtype)
@@ -44,14 +59,24 @@ def patterns(shape, dtype, seed=0):
     return raw[..., 0] > 100 if dtype is bool else raw.view(dtype)[..., 0]
 
 
-def assert_same(actual, expected):
-    """Equal in shape, type and value, down to the sign of zero. One NaN is as good as another."""
-    actual, expected = np.asarray(actual), np.asarray(expected)
-    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    if jnp.issubdtype(expected.dtype, jnp.floating):
-        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-        np.testing.assert_array_equal(np.signbit(actual) & (actual == 0), np.signbit(expected) & (expected == 0))
-    np.testing.assert_array_equal(actual, expected)
+def converted(x, dtype, saturate=False):
+    """What XLA's conversion gives. NumPy's differs for floats beyond an integer type, and for NaN in e2m1."""
+    dtype, from_float = np.dtype(dtype), jnp.issubdtype(x.dtype, jnp.floating)
+    with np.errstate(all="ignore"):
+        if dtype == bool:
+            return x.astype(np.float64) != 0
+        if jnp.issubdtype(dtype, jnp.integer):
+            info, numbers = jnp.iinfo(dtype), np.nan_to_num(x.astype(np.float64)) if from_float else x
+            numbers = [int(n) for n in numbers.ravel()]
+            if from_float or saturate:
+                numbers = [max(int(info.min), min(n, int(info.max))) for n in numbers]
+            return np.array([n % 2**64 for n in numbers], np.uint64).astype(dtype).reshape(x.shape)
+        wide = x.astype(f32)
+        if saturate:
+            wide = np.clip(wide, np.float32(jnp.finfo(dtype).min), np.float32(jnp.finfo(dtype).max))
+        if dtype == jnp.float8_e8m0fnu:  # ml_dtypes changed its rounding between the two least codes.
+            wide = np.where((wide > 0) & (wide < 1.5 * 2.0**-127), np.float32(2.0**-127), wide)
+        return (np.where(np.isnan(wide), np.float32(-0.0), wide) if dtype == jnp.float4_e2m1fn else wide).astype(dtype)
 
 
 @contextlib.contextmanager

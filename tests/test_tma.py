@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import mosaicgpu as mg
-from tests.support import assert_same, bf16, compiled, f32, i32, patterns, refused, run, spec
+from mosaicgpu.testing import assert_same
+from tests.support import bf16, compiled, f32, i32, patterns, refused, run, spec
 
 
 def fetch(source, destination, **options):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import mosaicgpu as mg
-from tests.support import assert_same, bf16, compiled, f16, f32, refused, run, small_integers, spec
+from mosaicgpu.testing import assert_same
+from tests.support import bf16, compiled, f16, f32, refused, run, small_integers, spec
 
 
 def staged(ref, buffer=None):

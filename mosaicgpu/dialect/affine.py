@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field
 
 from mosaicgpu.dialect.ir import Region, Value
+from mosaicgpu.dtypes import bit_width, integer_range, is_integer
 from mosaicgpu.layouts.memory import Start
 
 MAX_TERMS = 8  # Longer sums keep only their multiple, so that tracing stays linear.
@@ -93,14 +94,13 @@ def affine_of(value: Value) -> Affine:
 def note_affine(value: Value, affine: Affine) -> None:
     """Records `affine`, or as much of it as survives the wrapping of the value's type."""
     dtype = value.array.dtype
-    if value.array.shape or dtype.kind not in "iu":
+    if value.array.shape or not is_integer(dtype):
         return
-    bits = 8 * dtype.itemsize
-    low, high = (-(1 << bits - 1), 1 << bits - 1) if dtype.kind == "i" else (0, 1 << bits)
+    bits, low, high = bit_width(dtype), integer_range(dtype).start, integer_range(dtype).stop
     if bounds := affine.bounds():
         wraps = bounds[0] < low or bounds[1] >= high
     else:  # Signed indices of 32 bits and more are taken not to overflow.
-        wraps = dtype.kind == "u" or bits < 32 or max(abs(affine.constant), affine.step) >= high
+        wraps = low == 0 or bits < 32 or max(abs(affine.constant), affine.step) >= high
     if wraps:
         affine = unknown(value, math.gcd(affine.multiple, 1 << bits))
     value.affine = affine if len(affine.terms) <= MAX_TERMS else unknown(value, affine.multiple)

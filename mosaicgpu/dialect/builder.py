@@ -20,7 +20,8 @@ def make_op(
     location: Location | None = None,
 ) -> Op:
     """A checked op for `parent`, which the caller puts in its place."""
-    op = Op(kind, tuple(operands), dict(attributes or {}), tuple(regions), parent, location)
+    stated = {key: value for key, value in (attributes or {}).items() if (key, value) not in kind.defaults.items()}
+    op = Op(kind, tuple(operands), stated, tuple(regions), parent, location)
     op.results = tuple(Value(type, parent, location, op, op.attributes.get("name")) for type in check_op(op))
     kind.record_facts(op)
     return op

@@ -25,11 +25,12 @@ class Access:
     writes: bool
     unit: Unit = Unit.THREADS
     layout: Layout | None = None  # Which thread touches which element.
+    update: str | None = None  # An atomic update whose order among its like cannot be told.
 
 
 @dataclass(frozen=True)
 class Scratch:
-    """The op uses its group's scratch memory, with a barrier of its own between writing and reading."""
+    """The op uses its group's scratch memory, with barriers of its own between writing and reading."""
 
     nbytes: int
 

@@ -117,7 +117,12 @@ class Op:
     results: tuple[Value, ...] = ()
 
     def __getitem__(self, attribute: str) -> Any:
-        return self.attributes[attribute]
+        return self.attributes[attribute] if attribute in self.attributes else self.kind.defaults[attribute]
+
+    @property
+    def pure(self) -> bool:
+        """Whether it can be dropped when its results are unused. An author's own op says so in an attribute."""
+        return self.kind.pure and self.attributes.get("pure", True)
 
     @property
     def scope(self) -> Scope:
@@ -151,15 +156,25 @@ class OpKind:
     """All that the dialect knows of one op.
 
     `check(scope, *operands, **attributes)` refuses illegal uses and gives the result types. An op with regions gets
-    them as `regions=`.
+    them as `regions=`. An attribute that has its default is left out of the op, and of its text.
     """
 
     name: str
     check: Callable[..., Type | Iterable[Type] | None]
-    pure: bool  # It can be dropped when its results are unused.
+    pure: bool
     feature: str | None  # What the target must have.
     list_effects: Callable[[Op], Iterable[Effect]] = lambda op: ()
     record_facts: Callable[[Op], None] = lambda op: None
+    open_region: Callable[..., Region] | None = None
+
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        return self.check.__kwdefaults__ or {}
+
+    def regions(self, function: Callable[..., Region]) -> None:
+        """Decorates `function(parent, position, location, *operands, **attributes)`, which starts one of the op's
+        regions: its scope, and the arguments that it has."""
+        self.open_region = function
 
     def effects(self, function: Callable[[Op], Iterable[Effect]]) -> None:
         """Decorates the function that says how the op touches memory and synchronises."""

@@ -13,6 +13,7 @@ from mosaicgpu.layouts.register import SCALAR, register_count
 
 # A thread has 255 registers. Values somewhat larger spill but run; far larger ones would only stall the compiler.
 MAX_THREAD_ELEMENTS = 2048
+BUFFER_ALIGNMENT = 16  # What XLA promises for every buffer.
 
 
 class Space(enum.Enum):
@@ -81,6 +82,10 @@ Type: TypeAlias = ArrayType | RefType | BarrierType | RingType | AccumulatorType
 
 def scalar_type(dtype: DType) -> ArrayType:
     return ArrayType((), dtype, SCALAR)
+
+
+def argument_type(shape: tuple[int, ...], dtype: DType, writable: bool) -> RefType:
+    return RefType(Space.GLOBAL, dtype, MemoryLayout.row_major(shape, dtype, BUFFER_ALIGNMENT), writable)
 
 
 def fit_layout(layout: Layout, shape: tuple[int, ...]) -> Layout:

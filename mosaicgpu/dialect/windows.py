@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from mosaicgpu.dialect.affine import Affine
@@ -11,12 +12,27 @@ from mosaicgpu.dialect.types import RefType
 
 @dataclass(frozen=True)
 class Window:
-    """A box in `root`'s coordinates. Axis i of the ref is axis `axes[i]` of the root."""
+    """A box in `root`'s coordinates. Axis i of the ref is axis `axes[i]` of the root.
+
+    A view with another shape or element type is a root of its own, which lies `within` the window that it was taken of.
+    """
 
     root: Value
     starts: tuple[Affine | None, ...]  # None stands for any start.
     sizes: tuple[int, ...]
     axes: tuple[int, ...]
+    within: Window | None = None
+
+    def outwards(self) -> Iterator[Window]:
+        window: Window | None = self
+        while window is not None:
+            yield window
+            window = window.within
+
+    @property
+    def buffer(self) -> Value:
+        """The array, buffer or slot whose memory this is."""
+        return self.root if self.within is None else self.within.buffer
 
     @property
     def name(self) -> str:
@@ -28,8 +44,10 @@ class Window:
         return start
 
     def may_overlap(self, other: Window) -> bool:
-        if self.root is not other.root:
-            return False
+        pairs = ((a, b) for a in self.outwards() for b in other.outwards() if a.root is b.root)
+        return next((a._may_overlap(b) for a, b in pairs), False)
+
+    def _may_overlap(self, other: Window) -> bool:
         for mine, size, theirs, their_size in zip(self.starts, self.sizes, other.starts, other.sizes, strict=True):
             bounds = None if mine is None or theirs is None else (mine - theirs).bounds()
             if bounds and (bounds[0] >= their_size or bounds[1] <= -size):
@@ -38,6 +56,8 @@ class Window:
 
     def forgetting(self, region: Region) -> Window:
         """What still holds once `region` starts to run again."""
+        if self.within is not None and (moved := self.within.forgetting(region)) != self.within:
+            return moved
         return replace(self, starts=tuple(None if s is None or s.varies_in(region) else s for s in self.starts))
 
 

@@ -10,13 +10,10 @@ import jax
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.passes import finalize
-from mosaicgpu.dialect.types import RefType, Space
+from mosaicgpu.dialect.types import argument_type
 from mosaicgpu.dtypes import element_type
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import call_procedure, definition_of, here, name_of, tracing
-from mosaicgpu.layouts import MemoryLayout
-
-BUFFER_ALIGNMENT = 16  # What XLA promises for every buffer.
 
 
 def trace_kernel(
@@ -34,10 +31,8 @@ def trace_kernel(
     for buffer, (array, name) in enumerate(zip(arrays, _parameter_names(body, len(arrays)), strict=True)):
         if buffer not in aliases:
             dtype = element_type(array.dtype, f", which `{name}` has")
-            memory = MemoryLayout.row_major(tuple(array.shape), dtype.itemsize, BUFFER_ALIGNMENT)
-            arguments[buffer] = region.add_argument(
-                RefType(Space.GLOBAL, dtype, memory, writable=buffer >= len(inputs)), location, name
-            )
+            type = argument_type(tuple(array.shape), dtype, writable=buffer >= len(inputs))
+            arguments[buffer] = region.add_argument(type, location, name)
     refs = [Ref(arguments[len(inputs) + aliases[i] if i in aliases else i]) for i in range(len(arrays))]
     with tracing(region):
         takes = f"{len(inputs)} input and {len(outputs)} output refs"

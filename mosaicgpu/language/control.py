@@ -11,10 +11,10 @@ import numpy as np
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.builder import check_visible
 from mosaicgpu.dialect.ops import control
-from mosaicgpu.dialect.ops.checks import check_condition
+from mosaicgpu.dialect.ops.checks import check_condition, check_index
 from mosaicgpu.dtypes import I32
 from mosaicgpu.errors import KernelError
-from mosaicgpu.language.tracing import call_body, call_procedure, current, definition_of, emit, here, inside
+from mosaicgpu.language.tracing import call_body, call_procedure, current, definition_of, emit, inside, open_region
 from mosaicgpu.language.values import Value, as_value, promoted, scalar_operand, traced_of
 
 
@@ -55,9 +55,9 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Value, Any], Any], initial:
     """As `jax.lax.fori_loop`. Each carried value keeps the shape, type and layout that it has in `initial`."""
     bounds = [scalar_operand(bound) for bound in promoted(start, stop, step, as_value(0, I32))[:3]]
     carried, tree = _flatten(initial)
-    region = control.loop_region(current().region, bounds[0], bounds[1], bounds[2], here())
+    region = open_region(control.for_, 0, *bounds, *carried)
     with inside(region):
-        index, carry = Value(region.arguments[0]), _as_arguments(region, carried, tree)
+        index, carry = Value(region.arguments[0]), _unflatten(tree, region.arguments[1:])
         _yield(region, body, call_body(body, "A loop's body", "the index and the carry", index, carry), carried, tree)
     return _unflatten(tree, emit(control.for_, *bounds, *carried, regions=[region]).results)
 
@@ -65,12 +65,12 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Value, Any], Any], initial:
 def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], initial: Any) -> Any:
     """As `jax.lax.while_loop`. Each carried value keeps the shape, type and layout that it has in `initial`."""
     carried, tree = _flatten(initial)
-    test, region = (control.nested_region(current().region) for _ in range(2))
+    test, region = (open_region(control.while_, position, *carried) for position in range(2))
     with inside(test):
-        again = call_body(condition, "A loop's condition", "the carry", _as_arguments(test, carried, tree))
+        again = call_body(condition, "A loop's condition", "the carry", _unflatten(tree, test.arguments))
         test.yields.append(scalar_operand(again))
     with inside(region):
-        result = call_body(body, "A loop's body", "the carry", _as_arguments(region, carried, tree))
+        result = call_body(body, "A loop's body", "the carry", _unflatten(tree, region.arguments))
         _yield(region, body, result, carried, tree)
     return _unflatten(tree, emit(control.while_, *carried, regions=[test, region]).results)
 
@@ -93,22 +93,50 @@ def cond(condition: Any, if_true: Callable[..., Any], if_false: Callable[..., An
         return call_body(if_true if condition else if_false, "A branch", "the operands", *operands)
     predicate = scalar_operand(condition)
     check_condition(predicate)
-    regions, leaves, trees = [control.nested_region(current().region) for _ in range(2)], [], list[Any]()
-    for region, branch in zip(regions, (if_true, if_false), strict=True):
+    return _branch(control.if_, predicate, (if_true, if_false), operands)
+
+
+def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+    """As `jax.lax.switch`, which clamps the index. With a Python integer, only the branch that it chooses is traced."""
+    if not isinstance(branches, tuple | list) or not branches:
+        raise KernelError(f"`mg.switch` takes a list of one or more functions, but got {branches!r}.")
+    if isinstance(index, int | np.integer):
+        return call_body(branches[max(0, min(int(index), len(branches) - 1))], "A branch", "the operands", *operands)
+    chosen = scalar_operand(index)
+    check_index(chosen, "The index of a switch")
+    return _branch(control.switch, chosen, branches, operands)
+
+
+def optimization_barrier(values: Any) -> Any:
+    """Gives back a value, or any tree of them, that LLVM can neither see through nor move across other barriers."""
+    operands, tree = _flatten(values)
+    return _unflatten(tree, emit(control.optimization_barrier, *operands).results)
+
+
+def _branch(
+    kind: ir.OpKind, selector: ir.Value, branches: Sequence[Callable[..., Any]], operands: Sequence[Any]
+) -> Any:
+    regions, leaves, trees = (
+        [open_region(kind, position, selector) for position in range(len(branches))],
+        [],
+        list[Any](),
+    )
+    for region, branch in zip(regions, branches, strict=True):
         with inside(region):
             flat, tree = jax.tree.flatten(call_body(branch, "A branch", "the operands", *operands))
         leaves.append(flat)
         trees.append(tree)
-    if trees[0] != trees[1]:
-        raise KernelError(f"One branch returns {trees[0]}, but the other returns {trees[1]}.")
-    for pair in zip(*leaves, strict=True):
-        # A number or a constant takes after what the other branch gives.
-        first = max((0, 1), key=lambda i: (isinstance(pair[i], Value), _is_fixed(pair[i]), isinstance(pair[i], float)))
-        with inside(regions[first]):
-            regions[first].yields.append(_leaving(pair[first]))
-        with inside(regions[1 - first]):
-            regions[1 - first].yields.append(_leaving(pair[1 - first], regions[first].yields[-1]))
-    return _unflatten(trees[0], emit(control.if_, predicate, regions=regions).results)
+        if tree != trees[0]:
+            raise KernelError(f"One branch returns {trees[0]}, but another returns {tree}.")
+    for results in zip(*leaves, strict=True):
+        # A number or a constant takes after what another branch gives.
+        ranks = [(isinstance(leaf, Value), _is_fixed(leaf), isinstance(leaf, float)) for leaf in results]
+        like = None
+        for position in sorted(range(len(regions)), key=ranks.__getitem__, reverse=True):
+            with inside(regions[position]):
+                regions[position].yields.append(_leaving(results[position], like))
+            like = like or regions[position].yields[-1]
+    return _unflatten(trees[0], emit(kind, selector, regions=regions).results)
 
 
 def _is_fixed(leaf: Any) -> bool:
@@ -128,10 +156,6 @@ def _flatten(tree: Any) -> tuple[list[ir.Value], Any]:
 
 def _unflatten(tree: Any, values: Sequence[ir.Value]) -> Any:
     return jax.tree.unflatten(tree, [Value(value) for value in values])
-
-
-def _as_arguments(region: ir.Region, carried: Sequence[ir.Value], tree: Any) -> Any:
-    return _unflatten(tree, [region.add_argument(value.type, value.location) for value in carried])
 
 
 def _yield(region: ir.Region, body: Any, result: Any, carried: Sequence[ir.Value], tree: Any) -> None:

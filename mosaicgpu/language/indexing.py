@@ -1,4 +1,4 @@
-"""NumPy's basic indexing, as values and refs share it."""
+"""NumPy's indexing, as values and refs share it."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ def ds(start: Any, size: int) -> DynamicSlice:
     return DynamicSlice(start, size)
 
 
-def static_range(entry: slice, extent: int) -> tuple[int, int]:
-    """The start and size of a Python slice, which wraps and clamps as NumPy's do."""
+def static_range(entry: slice, extent: int) -> range:
+    """The indices of a Python slice, which wraps and clamps as NumPy's do."""
     try:
         bounds = (
             None if b is None else static_int(b, "A slice's bound") for b in (entry.start, entry.stop, entry.step)
@@ -40,7 +40,6 @@ def static_range(entry: slice, extent: int) -> tuple[int, int]:
         start, stop, step = bounds
     except KernelError as error:
         raise KernelError(error.message, hint="for a run-time start, write `mg.ds(start, size)`.") from None
-    if step not in (None, 1):
-        raise KernelError(f"A slice must have step 1, but this one has {step}.")
-    span = range(extent)[start:stop]
-    return span.start, len(span)
+    if step == 0:
+        raise KernelError("A slice's step cannot be 0.")
+    return range(extent)[start:stop:step]

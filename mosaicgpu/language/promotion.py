@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from mosaicgpu.dtypes import BOOL, F32, I32, U32, DType, is_float
+from mosaicgpu.dtypes import BOOL, F32, I32, U32, DType, integer_range, is_float, is_integer, is_signed, is_storage_only
 from mosaicgpu.errors import KernelError
 
 Number: TypeAlias = bool | int | float
@@ -27,6 +27,10 @@ def promote(dtypes: Sequence[DType], numbers: Sequence[Number] = ()) -> DType:
 def _promote_pair(a: DType, b: DType) -> DType:
     if a == b:
         return a
+    if BOOL in (a, b):
+        return b if a == BOOL else a
+    if (is_storage_only(a) or is_storage_only(b)) and not _is_float_beside_integer(a, b):
+        raise KernelError(f"{a.name} and {b.name} do not promote to one type.", hint="convert one with `.astype`.")
     if is_float(a) or is_float(b):
         return F32 if is_float(a) and is_float(b) else a if is_float(a) else b
     both = np.promote_types(a, b)
@@ -35,11 +39,15 @@ def _promote_pair(a: DType, b: DType) -> DType:
     return I32 if both.itemsize == 8 and max(a.itemsize, b.itemsize) < 8 else both
 
 
+def _is_float_beside_integer(a: DType, b: DType) -> bool:
+    return any(is_float(x) and is_integer(y) and not is_storage_only(y) for x, y in ((a, b), (b, a)))
+
+
 def sum_types(dtype: DType) -> tuple[DType, DType]:
-    """The type in which a sum is taken, and that of its result."""
+    """The type in which a sum or product is taken, and that of its result."""
     if is_float(dtype):
         return F32, dtype
-    wide = dtype if dtype.itemsize >= 4 else U32 if dtype.kind == "u" else I32
+    wide = dtype if dtype.itemsize >= 4 else U32 if is_integer(dtype) and not is_signed(dtype) else I32
     return wide, wide
 
 
@@ -47,6 +55,8 @@ def exactly(number: Number, dtype: DType) -> Number:
     """`number` as `dtype` holds it. Floats round; an integer that does not fit is an error."""
     try:
         with np.errstate(over="ignore"):
+            if is_integer(dtype) and int(number) not in integer_range(dtype):
+                raise OverflowError
             held = np.asarray(float(number) if is_float(dtype) else number, dtype)
     except (OverflowError, ValueError):
         hint = "convert the other operand to a wider type with `.astype`."

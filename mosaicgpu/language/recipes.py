@@ -8,13 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.builder import check_visible
 from mosaicgpu.dialect.ops import arrays
 from mosaicgpu.dialect.ops.checks import layout_mismatch, layout_origin
 from mosaicgpu.dialect.types import fit_layout
-from mosaicgpu.errors import LayoutError
+from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.language.tracing import current, emit, scope
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.register import SCALAR, default_layout, merge_layouts
@@ -43,6 +46,10 @@ class Traced:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.value.array.shape
+
+    @property
+    def layout(self) -> Layout:
+        return self.value.array.layout
 
     def laid_out(self, layout: Layout, meets: ir.Value | None = None) -> ir.Value:
         """This value in `layout`, which is that of `meets`, or a layout error."""
@@ -114,6 +121,43 @@ def cook(recipe: Recipe, shape: tuple[int, ...], layout: Layout | None = None) -
 
 def stretched(value: ir.Value, shape: tuple[int, ...], layout: Layout) -> ir.Value:
     return value if value.array.shape == shape else emit(arrays.broadcast, value, shape=shape, layout=layout).result
+
+
+def broadcast_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    if len(set(shapes)) == 1:
+        return shapes[0]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise KernelError(f"The shapes {' and '.join(map(str, shapes))} do not broadcast together.") from None
+
+
+def apply(kind: ir.OpKind, *operands: Traced, **attributes: Any) -> Traced:
+    """An elementwise op, on operands that broadcast."""
+    shape = broadcast_shape(*(operand.shape for operand in operands))
+
+    def build(layout: Layout, *inputs: ir.Value) -> ir.Value:
+        return emit(kind, *(stretched(x, shape, layout) for x in inputs), **attributes).result
+
+    return cook(Recipe([with_rank(operand, len(shape)) for operand in operands], build), shape)
+
+
+def broadcast(traced: Traced, shape: tuple[int, ...], layout: Layout | None = None, *others: Traced) -> Traced:
+    """Repeats `traced` to fill `shape`, in a layout to which `others` broadcast too."""
+    for each in (traced, *others):
+        if broadcast_shape(each.shape, shape) != shape:
+            raise KernelError(f"A value of shape {each.shape} does not broadcast to {shape}.")
+    inputs = [with_rank(each, len(shape)) for each in (traced, *others)]
+    return cook(Recipe(inputs, lambda layout, x, *_: stretched(x, shape, layout)), shape, layout)
+
+
+def aligned(operands: Sequence[Traced]) -> list[ir.Value]:
+    """All in one shape and one layout, for an op whose results cannot be made again in another."""
+    if not operands:
+        return []
+    shape = broadcast_shape(*(operand.shape for operand in operands))
+    layout = broadcast(operands[0], shape, None, *operands[1:]).layout
+    return [broadcast(operand, shape, layout).value for operand in operands]
 
 
 def with_new_axes(traced: Traced, axes: tuple[int, ...]) -> Traced:

@@ -10,14 +10,16 @@ import numpy as np
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import memory
 from mosaicgpu.dialect.windows import window_of
-from mosaicgpu.dtypes import DType
-from mosaicgpu.errors import KernelError, static_int, static_ints
+from mosaicgpu.dtypes import BOOL, DType, element_type
+from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.language.access import Selection
 from mosaicgpu.language.indexing import DynamicSlice, parse_index, static_range
-from mosaicgpu.language.recipes import Traced, with_new_axes
-from mosaicgpu.language.tracing import choose_name, current, emit, scope
-from mosaicgpu.language.values import Value, as_value, broadcast_to, scalar_operand, traced_of
+from mosaicgpu.language.recipes import with_new_axes
+from mosaicgpu.language.shaping import resolved_shape
+from mosaicgpu.language.tracing import choose_name, current, emit
+from mosaicgpu.language.values import Value, scalar_operand, traced_of
 from mosaicgpu.layouts import Buffer, Layout
-from mosaicgpu.layouts.register import default_layout
+from mosaicgpu.layouts.register import permutation
 
 
 class _Indexer:
@@ -34,15 +36,17 @@ class _Indexer:
 class Ref:
     """An array in memory. `ref[index]` loads, `ref[index] = value` stores, and `ref.at[index]` is a smaller ref.
 
-    An index holds integers, run-time scalars, static slices and `mg.ds(start, size)`.
+    An index holds integers, run-time scalars, static slices, `mg.ds(start, size)` and integer arrays. With arrays, the
+    smaller ref stands for the elements that they pick, as in NumPy, and can only be loaded, stored and updated.
     """
 
-    def __init__(self, value: ir.Value) -> None:
-        self._value = value
+    def __init__(self, value: ir.Value | Selection) -> None:
+        self._selection = value if isinstance(value, Selection) else Selection(value)
+        self._value = self._selection.ref
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._value.ref.shape
+        return self._selection.shape
 
     @property
     def ndim(self) -> int:
@@ -59,36 +63,92 @@ class Ref:
     @property
     def T(self) -> Ref:
         """The same memory with its axes reversed."""
-        return self.transpose(*reversed(range(self.ndim)))
+        return self.transpose()
 
-    def transpose(self, *axes: int) -> Ref:
+    def transpose(self, *axes: Any) -> Ref:
         """The same memory, with axis i of the view being `axes[i]`."""
-        return Ref(emit(memory.transpose, ref_operand(self), axes=static_ints(axes, "the axes")).result)
+        return Ref(emit(memory.transpose, ref_operand(self), axes=permutation(axes, self.ndim)).result)
 
-    def load(self, layout: Layout | None = None) -> Value:
-        """All elements, in `layout`. Left out, it is a coalesced one that depends on the shape alone."""
-        if 0 in self.shape:
-            raise KernelError(f"{self!r} has no elements to load.")
-        layout = default_layout(self.shape, scope().warps) if layout is None else layout
-        return Value(emit(memory.load, ref_operand(self), layout=layout).result)
+    def reshape(self, *shape: Any) -> Ref:
+        """The same elements in row-major order, in another shape."""
+        return Ref(emit(memory.reshape, ref_operand(self), shape=resolved_shape(shape, self.shape)).result)
 
-    def store(self, value: Any) -> None:
-        """Stores `value`, which must have the ref's type and broadcast to its shape."""
-        whole = broadcast_to(as_value(value, self.dtype), self.shape)
-        emit(memory.store, ref_operand(self), traced_of(whole).value)
+    def bitcast(self, dtype: Any) -> Ref:
+        """The same bits as another type. As in NumPy's `view`, the last axis makes up for a change of width."""
+        return Ref(emit(memory.bitcast, ref_operand(self), dtype=element_type(dtype)).result)
+
+    def reinterpret(self, buffer: Buffer, *, name: str | None = None) -> Ref:
+        """The bytes of an unbroken range of shared memory, as a buffer of any shape, type and transforms."""
+        name = None if name is None else choose_name(name, "view")
+        return Ref(emit(memory.reinterpret, ref_operand(self), buffer=buffer, name=name).result)
+
+    def load(
+        self, layout: Layout | None = None, *, mask: Any = None, fill: Any = None, cache: str | None = None
+    ) -> Value:
+        """All elements, in `layout`. Left out, it is that of the mask or indices, or else a coalesced one.
+
+        Where `mask` is false, memory is not touched and the result is `fill`, or 0. `cache` is "streaming",
+        "bypass_l1", "evict_first" or "evict_last".
+        """
+        return self._held().load(layout, mask, fill, cache)
+
+    def store(self, value: Any, *, mask: Any = None, cache: str | None = None) -> None:
+        """Stores `value`, which must have the ref's type and broadcast to its shape, where `mask` is true."""
+        self._held().store(value, mask, cache)
+
+    def atomic_add(self, value: Any, *, mask: Any = None) -> Value:
+        """Adds `value` to each element, once, and gives the old values."""
+        return self._held().update("add", [value], mask)
+
+    def atomic_min(self, value: Any, *, mask: Any = None) -> Value:
+        """Keeps the lesser of each element and `value`, and gives the old values. NaN wins."""
+        return self._held().update("min", [value], mask)
+
+    def atomic_max(self, value: Any, *, mask: Any = None) -> Value:
+        """Keeps the greater of each element and `value`, and gives the old values. NaN wins."""
+        return self._held().update("max", [value], mask)
+
+    def atomic_and(self, value: Any, *, mask: Any = None) -> Value:
+        """Clears the bits that are clear in `value`, and gives the old values."""
+        return self._held().update("and", [value], mask)
+
+    def atomic_or(self, value: Any, *, mask: Any = None) -> Value:
+        """Sets the bits that are set in `value`, and gives the old values."""
+        return self._held().update("or", [value], mask)
+
+    def atomic_xor(self, value: Any, *, mask: Any = None) -> Value:
+        """Flips the bits that are set in `value`, and gives the old values."""
+        return self._held().update("xor", [value], mask)
+
+    def atomic_exchange(self, value: Any, *, mask: Any = None) -> Value:
+        """Stores `value`, and gives the old values."""
+        return self._held().update("exchange", [value], mask)
+
+    def atomic_cas(self, expected: Any, value: Any, *, mask: Any = None) -> Value:
+        """Stores `value` where an element has the bits of `expected`, and gives the old values."""
+        return self._held().update("cas", [expected, value], mask)
 
     def __getitem__(self, index: Any) -> Value:
         entries, new_axes = parse_index(index, self.ndim, repr(self))
-        loaded: Traced = traced_of(self._window(tuple(entries)).load())
-        return Value(with_new_axes(loaded, new_axes))
+        if new_axes and any(map(_is_array, entries)):
+            raise KernelError("An index cannot hold both arrays and None.", hint="index the loaded value with None.")
+        return Value(with_new_axes(traced_of(self._window(tuple(entries)).load()), new_axes))
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._window(index).store(value)
 
+    def _held(self) -> Selection:
+        check_held(window_of(self._value).buffer)
+        return self._selection
+
     def _window(self, index: Any) -> Ref:
         entries, new_axes = parse_index(index, self.ndim, repr(self))
         if new_axes:
-            raise KernelError("A ref cannot gain an axis.", hint="index the loaded value with None instead.")
+            raise KernelError(
+                "A ref cannot gain an axis.", hint="use `ref.reshape`, or index the loaded value with None."
+            )
+        if any(map(_is_array, entries)):
+            return self._gathered(entries)
         pairs = [_start_and_size(entry, extent) for entry, extent in zip(entries, self.shape, strict=True)]
         starts = tuple(start if isinstance(start, int) else None for start, _ in pairs)
         sizes = tuple(size for _, size in pairs)
@@ -100,6 +160,21 @@ class Ref:
         dynamic = (scalar_operand(start) for start, _ in pairs if not isinstance(start, int))
         return Ref(emit(memory.slice_, ref_operand(self), *dynamic, starts=starts, sizes=sizes).result)
 
+    def _gathered(self, entries: list[Any]) -> Ref:
+        """As in NumPy, the axes of the arrays stand in their place, or come first if slices stand between them."""
+        arrays = [entry for entry in entries if _is_array(entry)]
+        if any(array.dtype == BOOL for array in arrays):
+            raise KernelError("A ref cannot be indexed with bools.", hint="pass them as `mask=` to `load` or `store`.")
+        sliced = self._window(tuple(slice(None) if _is_array(entry) else entry for entry in entries))
+        is_slice = [isinstance(entry, slice | DynamicSlice) for entry in entries]
+        first, count = is_slice.index(False), is_slice.count(False)
+        if any(is_slice[first : first + count]):
+            kept = [
+                _is_array(entry) for entry, sliced in zip(entries, is_slice, strict=True) if sliced or _is_array(entry)
+            ]
+            sliced, first = sliced.transpose(sorted(range(len(kept)), key=lambda axis: not kept[axis])), 0
+        return Ref(Selection(ref_operand(sliced), arrays, first))
+
     def _not_a_value(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise KernelError(f"{self!r} is a ref, not a value.", hint="load it with `ref[...]`.")
 
@@ -108,20 +183,30 @@ class Ref:
     __lt__ = __le__ = __gt__ = __ge__ = __floordiv__ = __mod__ = __and__ = __or__ = __pow__ = __bool__ = _not_a_value
     __eq__ = __ne__ = _not_a_value
     __hash__ = object.__hash__
-    astype = sum = max = min = argmax = _not_a_value
+    astype = to_layout = sum = prod = mean = max = min = argmax = argmin = cumsum = _not_a_value
 
     def __repr__(self) -> str:
         return f"{window_of(self._value).name} ({self._value.type})"
 
 
+def _is_array(entry: Any) -> bool:
+    return isinstance(entry, Value) and entry.ndim > 0
+
+
 def _start_and_size(entry: Any, extent: int) -> tuple[int | Value, int | None]:
     if isinstance(entry, slice):
-        return static_range(entry, extent)
+        span = static_range(entry, extent)
+        if span.step != 1:
+            raise KernelError(
+                f"A slice of a ref must have step 1, but this one has {span.step}.",
+                hint="slice the loaded value, reshape the ref, or index it with `mg.iota`.",
+            )
+        return span.start, len(span)
     start, size = (entry.start, entry.size) if isinstance(entry, DynamicSlice) else (entry, None)
     if isinstance(start, Value):
         return start, size
     if not isinstance(start, int | np.integer):
-        raise KernelError(f"A ref takes integers, scalars, slices and `mg.ds` as indices, but not {start!r}.")
+        raise KernelError(f"A ref takes integers, values, slices and `mg.ds` as indices, but not {start!r}.")
     first = static_int(start, "An index")
     if abs(first) >= 2**62:
         raise KernelError(f"The index {first} is outside any array.")
@@ -135,8 +220,9 @@ def ref_operand(ref: Any) -> ir.Value:
             Buffer: "pass it to `mg.smem`.",
         }
         raise KernelError(f"Expected a ref, but got the {type(ref).__name__} {ref!r}.", hint=hints.get(type(ref)))
-    check_held(window_of(ref._value).root)
-    return ref._value
+    if ref._selection.indices:
+        raise KernelError(f"The elements of {ref!r} that index arrays pick can only be loaded, stored and updated.")
+    return ref._held().ref
 
 
 def check_held(slot: ir.Value) -> None:
@@ -146,11 +232,3 @@ def check_held(slot: ir.Value) -> None:
             related=[("The slot is only held inside:", expired[slot])],
             hint="move this into the `with` block, or hold the slot with `ring.acquire()` and `ring.release()`.",
         )
-
-
-def smem(buffer: Buffer, *, name: str | None = None) -> Ref:
-    """Allocates uninitialised shared memory for the whole kernel. Inside a role, each copy gets its own.
-
-    Messages call it `name`, or by the variable that it is assigned to.
-    """
-    return Ref(emit(memory.smem, buffer=buffer, name=choose_name(name, "smem")).result)

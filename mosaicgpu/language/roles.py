@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import roles
-from mosaicgpu.errors import KernelError, ResourceError, require_options, static_int
-from mosaicgpu.language.tracing import call_procedure, current, definition_of, emit, inside, is_tracing, name_of
+from mosaicgpu.errors import KernelError, require_options, static_int
+from mosaicgpu.language.tracing import call_procedure, current, emit, inside, is_tracing, name_of, open_region
 from mosaicgpu.language.values import Value
 
 
@@ -34,11 +34,8 @@ def role(
     """
     require_options(_body, "role")
     warps, count = static_int(warps, "`warps`", 1), 1 if copies is None else static_int(copies, "`copies`", 1)
-    budgets = roles.REGISTER_BUDGETS
-    if registers is not None and (registers := static_int(registers, "`registers`")) not in budgets:
-        raise ResourceError(
-            f"A register budget is a multiple of {budgets.step} from {budgets[0]} to {budgets[-1]}, not {registers}."
-        )
+    registers = None if registers is None else static_int(registers, "`registers`")
+    roles.check_budget(registers)
     idle = KernelError("This role never runs.", hint="pass it to `mg.specialize(...)`.")
 
     def decorate(body: Callable[..., None]) -> RoleBody:
@@ -59,7 +56,7 @@ def specialize(*bodies: RoleBody) -> None:
     sections = roles.plan_roles([body.role for body in bodies], parent.scope.launch)
     # Each is a new object, since a role is known by identity, and has the budget that it really gets.
     listed = tuple(replace(seat.role, registers=section.registers) for section in sections for seat in section.seats)
-    regions = [roles.role_region(parent, each, definition_of(b.body)) for each, b in zip(listed, bodies, strict=True)]
+    regions = [open_region(roles.specialize, position, roles=listed) for position in range(len(listed))]
     for body, region in zip(bodies, regions, strict=True):
         current().unused.pop(body, None)
         takes, arguments = ("the index of its copy", region.arguments) if body.takes_index else ("no arguments", [])

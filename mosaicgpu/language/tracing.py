@@ -16,6 +16,7 @@ import jax.extend
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.builder import make_op
+from mosaicgpu.dialect.limits import Size
 from mosaicgpu.errors import KernelError, Location, author_frame, author_location, location_of
 
 
@@ -24,6 +25,7 @@ class Trace:
     region: ir.Region
     expired: dict[ir.Value, Location | None] = field(default_factory=dict)  # Slots that were handed back to a ring.
     unused: dict[object, KernelError] = field(default_factory=dict)  # Raised if still here when the body ends.
+    size: Size = field(default_factory=Size)
     jax_state: object = field(default_factory=jax.extend.core.get_opaque_trace_state)
 
 
@@ -54,7 +56,7 @@ def tracing(body: ir.Region) -> Iterator[None]:
             raise KernelError(
                 "A function of JAX's was given a value or ref of a kernel.",
                 location_of(error),
-                hint="use the value's own operators and the functions of `mg`, such as `mg.where` and `mg.fori_loop`.",
+                hint="apply an elementwise one with `mg.map(function, value)`, or use its counterpart in `mg`.",
             ) from error
         finally:
             _CURRENT.reset(token)
@@ -87,8 +89,15 @@ def emit(kind: ir.OpKind, /, *operands: ir.Value, regions: Sequence[ir.Region] =
             "This runs inside a JAX transformation, such as `jax.lax.cond`, of which the kernel would know nothing.",
             hint="use `mg.fori_loop`, `mg.while_loop` and `mg.cond`, and leave `jax.jit` off a kernel's helpers.",
         )
-    region.ops.append(make_op(region, kind, operands, attributes, regions, here()))
-    return region.ops[-1]
+    op = make_op(region, kind, operands, attributes, regions, here())
+    current().size.add(op)
+    region.ops.append(op)
+    return op
+
+
+def open_region(kind: ir.OpKind, position: int, /, *operands: ir.Value, **attributes: Any) -> ir.Region:
+    assert kind.open_region is not None
+    return kind.open_region(current().region, position, here(), *operands, **attributes)
 
 
 def call_body(body: Callable[..., Any], what: str, takes: str, *arguments: Any) -> Any:

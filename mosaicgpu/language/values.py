@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -9,30 +10,40 @@ import jax
 import numpy as np
 
 from mosaicgpu.dialect import ir
-from mosaicgpu.dialect.ops import arithmetic, arrays
-from mosaicgpu.dialect.types import fit_layout
-from mosaicgpu.dtypes import BOOL, F32, I32, DType, element_type, is_float
-from mosaicgpu.errors import KernelError, static_int, static_ints
-from mosaicgpu.language.indexing import parse_index, static_range
+from mosaicgpu.dialect.ops import arithmetic
+from mosaicgpu.dtypes import BOOL, F32, I32, DType, compute_type, element_type, is_float
+from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.language import combining, shaping
+from mosaicgpu.language.indexing import DynamicSlice, parse_index, static_range
 from mosaicgpu.language.promotion import Number, exactly, promote, sum_types
-from mosaicgpu.language.recipes import Recipe, Traced, cook, stretched, with_new_axes, with_rank
+from mosaicgpu.language.recipes import Traced, apply, broadcast, with_new_axes
 from mosaicgpu.language.tracing import emit
 from mosaicgpu.layouts import Layout
-from mosaicgpu.layouts.register import normalize_axes
+from mosaicgpu.layouts.register import normalize_axes, permutation
 
 Axes: TypeAlias = int | Sequence[int] | None
+
+_ON_NUMBERS = (arithmetic.floor_divide, arithmetic.remainder, arithmetic.left_shift, arithmetic.right_shift)
 
 
 def _operator(kind: ir.OpKind, *, swap: bool = False) -> Callable[[Value, Any], Value]:
     def method(self: Value, other: Any) -> Value:
-        operands = (other, self) if swap else (self, other)
-        return elementwise(kind, *promoted(*operands, as_floats=kind is arithmetic.divide))
+        a, b = promoted(*((other, self) if swap else (self, other)), as_floats=kind is arithmetic.divide)
+        if kind in _ON_NUMBERS and a.dtype == BOOL:
+            a, b = a.astype(I32), b.astype(I32)
+        if kind in (arithmetic.floor_divide, arithmetic.remainder) and is_float(a.dtype):
+            return in_float32(lambda a, b: _float_divmod(a, b)[kind is arithmetic.remainder], a, b)
+        return elementwise(kind, a, b)
 
     return method
 
 
 def _operators(kind: ir.OpKind) -> tuple[Callable[[Value, Any], Value], Callable[[Value, Any], Value]]:
     return _operator(kind), _operator(kind, swap=True)
+
+
+def _by(kind: ir.OpKind) -> combining.Combiner:
+    return lambda a, b: [apply(kind, a[0], b[0])]
 
 
 class Value:
@@ -64,53 +75,125 @@ class Value:
     def layout(self) -> Layout:
         return self._traced.value.array.layout
 
-    def astype(self, dtype: Any) -> Value:
-        """Converts as `jax.numpy` does: floats round to nearest even, or truncate and saturate to integers."""
-        dtype = element_type(dtype)
-        return Value(self._traced if dtype == self.dtype else elementwise(arithmetic.cast, self, dtype=dtype)._traced)
+    def astype(self, dtype: Any, *, saturate: bool = False) -> Value:
+        """Converts as `jax.numpy` does: floats round to nearest even, or truncate and saturate to integers.
 
-    def to_layout(self, layout: Layout) -> Value:
-        """The same elements in another layout. Where data has to move, it goes through shared memory."""
-        layout = fit_layout(layout, self.shape)
-        value = self._traced.adapted(layout)
-        return Value(value if value.array.layout == layout else emit(arrays.to_layout, value, layout=layout).result)
+        With `saturate`, whatever lies beyond the range of `dtype` becomes its nearest finite value.
+        """
+        dtype = element_type(dtype)
+        if dtype == self.dtype and not saturate:
+            return Value(self._traced)
+        return Value(apply(arithmetic.cast, self._traced, dtype=dtype, saturate=bool(saturate)))
+
+    def bitcast(self, dtype: Any) -> Value:
+        """The same bits as another type. As in NumPy's `view`, the last axis makes up for a change of width."""
+        return Value(shaping.bitcast(self._traced, element_type(dtype)))
+
+    def to_layout(self, layout: Layout, *, at_most: str = "shared") -> Value:
+        """The same elements in another layout, by the cheapest way: "registers", "shuffle" or "shared".
+
+        It is an error if that costs more than `at_most`.
+        """
+        return Value(shaping.convert(self._traced, layout, at_most))
+
+    def reshape(self, *shape: Any, layout: Layout | None = None) -> Value:
+        """The same elements in row-major order. They stay in their threads if any layout of the new shape allows it."""
+        return Value(shaping.reshape(self._traced, shaping.resolved_shape(shape, self.shape), layout), weak=self._weak)
+
+    def transpose(self, *axes: Any) -> Value:
+        """Axis i of the result is `axes[i]`. No data moves: the layout is transposed too."""
+        return Value(shaping.transpose(self._traced, permutation(axes, self.ndim)), weak=self._weak)
+
+    @property
+    def T(self) -> Value:
+        return self.transpose()
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Value:
         """Narrow floats are summed in float32 and rounded once; narrow integers give 32 bits."""
         wide, result = sum_types(self.dtype)
-        total = self.astype(wide)._reduce("add", axis, keepdims)
+        total = self.astype(wide)._reduce(arithmetic.add, axis, keepdims)
         return (total + 0).astype(result)  # A sum starts from +0, which turns a total of -0 into +0.
+
+    def prod(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """In the same types as `sum`."""
+        wide, result = sum_types(self.dtype)
+        return self.astype(wide)._reduce(arithmetic.multiply, axis, keepdims).astype(result)
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        total = self.astype(F32).sum(axis, keepdims)
+        return (total / (math.prod(self.shape) // math.prod(total.shape))).astype(
+            self.dtype if is_float(self.dtype) else F32
+        )
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Value:
         """NaN wins."""
-        return self._reduce("maximum", axis, keepdims)
+        return self._reduce(arithmetic.maximum, axis, keepdims)
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Value:
         """NaN wins."""
-        return self._reduce("minimum", axis, keepdims)
+        return self._reduce(arithmetic.minimum, axis, keepdims)
+
+    def any(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        return self.astype(BOOL).max(axis, keepdims)
+
+    def all(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        return self.astype(BOOL).min(axis, keepdims)
 
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> Value:
         """The index of the first greatest element, or first NaN. With no axis, it counts in row-major order."""
-        index = as_value(0)
-        for d in range(self.ndim) if axis is None else normalize_axes(static_int(axis, "The axis"), self.ndim):
-            index = index * self.shape[d] + iota(self.shape, d)
-        wins = (self == self.max(axis, keepdims=True)) | (self != self)
-        return where(wins, index, np.iinfo(I32).max).min(axis, keepdims)
+        return self._first_index(Value.max, axis, keepdims)
 
-    def _reduce(self, combiner: str, axis: Axes, keepdims: bool) -> Value:
+    def argmin(self, axis: int | None = None, keepdims: bool = False) -> Value:
+        """The index of the first least element, or first NaN. With no axis, it counts in row-major order."""
+        return self._first_index(Value.min, axis, keepdims)
+
+    def cumsum(self, axis: int | None = None, *, reverse: bool = False) -> Value:
+        """Running sums, in this value's layout. With no axis, it is flattened first."""
+        return self._scan(arithmetic.add, axis, reverse)
+
+    def cumprod(self, axis: int | None = None, *, reverse: bool = False) -> Value:
+        """Running products, in this value's layout. With no axis, it is flattened first."""
+        return self._scan(arithmetic.multiply, axis, reverse)
+
+    def _reduce(self, kind: ir.OpKind, axis: Axes, keepdims: bool) -> Value:
         axes = tuple(range(self.ndim)) if axis is None else normalize_axes(axis, self.ndim)
-        reduced = Traced(emit(arrays.reduce, self._traced.value, combiner=combiner, axes=axes).result)
-        return Value(with_new_axes(reduced, axes if keepdims else ()))
+        (reduced,) = combining.reduce([self.astype(compute_type(self.dtype))._traced], _by(kind), axes, keepdims)
+        return Value(reduced).astype(self.dtype)
+
+    def _first_index(self, best: Callable[..., Value], axis: int | None, keepdims: bool) -> Value:
+        index, x = as_value(0), Value(Traced(self._traced.value))
+        for d in range(self.ndim) if axis is None else normalize_axes(static_int(axis, "The axis"), self.ndim):
+            index = index * self.shape[d] + Value(shaping.indices(self.shape, d))
+        return where((x == best(x, axis, keepdims=True)) | (x != x), index, np.iinfo(I32).max).min(axis, keepdims)
+
+    def _scan(self, kind: ir.OpKind, axis: int | None, reverse: bool) -> Value:
+        wide, result = sum_types(self.dtype)
+        x = (self.reshape(-1) if axis is None else self).astype(wide)
+        (along,) = normalize_axes(static_int(axis or 0, "The axis"), x.ndim)
+        (scanned,) = combining.scan([x._traced], _by(kind), along, bool(reverse))
+        return Value(scanned).astype(result if self.dtype == BOOL else self.dtype)
 
     def __getitem__(self, index: Any) -> Value:
         entries, new_axes = parse_index(index, self.ndim, f"a {self._traced.value.type}")
-        if not all(isinstance(entry, slice) for entry in entries):
-            raise KernelError("A value can only be indexed with static slices and None.", hint="index the ref instead.")
-        ranges = [static_range(entry, extent) for entry, extent in zip(entries, self.shape, strict=True)]
-        starts, sizes, traced = tuple(r[0] for r in ranges), tuple(r[1] for r in ranges), self._traced
-        if sizes != self.shape:
-            traced = Traced(emit(arrays.extract, traced.value, starts=starts, sizes=sizes).result)
-        return Value(with_new_axes(traced, new_axes), weak=self._weak)
+        ranges = [self._range(axis, entry) for axis, entry in enumerate(entries)]
+        kept = tuple(
+            len(r) for r, entry in zip(ranges, entries, strict=True) if isinstance(entry, slice | DynamicSlice)
+        )
+        return Value(
+            with_new_axes(shaping.reshape(shaping.take(self._traced, ranges), kept), new_axes), weak=self._weak
+        )
+
+    def _range(self, axis: int, entry: Any) -> range:
+        extent = self.shape[axis]
+        if isinstance(entry, slice):
+            return static_range(entry, extent)
+        start, size = (entry.start, entry.size) if isinstance(entry, DynamicSlice) else (entry, 1)
+        if not isinstance(start, int | np.integer) or isinstance(start, bool):
+            raise KernelError("A value takes only static indices.", hint="store it to shared memory, and index that.")
+        first = int(start) + extent * (start < 0 and start is entry)
+        if not 0 <= first <= extent - size:
+            raise KernelError(f"The index {start} is outside axis {axis} of a {self._traced.value.type}.")
+        return range(first, first + size)
 
     __add__, __radd__ = _operators(arithmetic.add)
     __sub__, __rsub__ = _operators(arithmetic.subtract)
@@ -135,7 +218,9 @@ class Value:
     def __rdivmod__(self, other: Any) -> tuple[Value, Value]:
         return other // self, other % self
 
-    def __pow__(self, exponent: int) -> Value:
+    def __pow__(self, exponent: Any) -> Value:
+        if not isinstance(exponent, int | np.integer):
+            return _power(self, exponent)
         exponent = static_int(exponent, "An exponent", None if is_float(self.dtype) else 0)
         base, result = self.astype(I32) if self.dtype == BOOL else self, None
         for bit in range(abs(exponent).bit_length()):
@@ -143,11 +228,11 @@ class Value:
             if abs(exponent) >> bit & 1:
                 result = base if result is None else result * base
         if result is None:
-            return full(self.shape, 1, base.dtype, layout=self.layout)
+            return Value(broadcast(as_value(1, base.dtype)._traced, self.shape, self.layout))
         return 1 / result if exponent < 0 else result
 
-    def __rpow__(self, base: Any) -> NoReturn:
-        raise KernelError(f"An exponent must be a Python integer, but it is {self!r}.")
+    def __rpow__(self, base: Any) -> Value:
+        return _power(base, self)
 
     def __pos__(self) -> Value:
         return self
@@ -196,7 +281,10 @@ def as_value(x: Any, like: DType | None = None) -> Value:
     if weak := _is_python_number(x):
         dtype = promote([] if like is None else [like], [x])
     elif isinstance(x, jax.core.Tracer):
-        raise KernelError("A kernel cannot close over a traced JAX value.", hint="pass it as an argument.")
+        raise KernelError(
+            "A traced JAX value cannot meet a kernel's own.",
+            hint="pass each as an argument: of the kernel, or of `mg.map`.",
+        )
     elif isinstance(x, np.generic | np.ndarray | jax.Array) and x.shape == ():
         dtype, x = element_type(F32 if x.dtype == np.float64 else I32 if x.dtype == np.int64 else x.dtype), x.item()
     else:
@@ -230,78 +318,46 @@ def scalar_operand(x: Any) -> ir.Value:
     return as_value(x)._traced.value
 
 
-def _broadcast_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise KernelError(f"The shapes {' and '.join(map(str, shapes))} do not broadcast together.") from None
+def is_weak(value: Value) -> bool:
+    return value._weak
 
 
-def elementwise(kind: ir.OpKind, *operands: Value, **attributes: Any) -> Value:
-    shape = _broadcast_shape(*(operand.shape for operand in operands))
+def elementwise(kind: ir.OpKind, *operands: Value) -> Value:
+    """On operands of one type. One that is only for storage is widened, and the result rounded back to it."""
+    dtype = operands[0].dtype
+    result = Value(apply(kind, *(x.astype(compute_type(dtype))._traced for x in operands)))
+    return Value((result if result.dtype == BOOL else result.astype(dtype))._traced, weak=operands[-1]._weak)
 
-    def build(layout: Layout, *inputs: ir.Value) -> ir.Value:
-        return emit(kind, *(stretched(x, shape, layout) for x in inputs), **attributes).result
 
-    recipe = Recipe([with_rank(x._traced, len(shape)) for x in operands], build)
-    return Value(cook(recipe, shape), weak=operands[-1]._weak)
+def in_float32(function: Callable[..., Value], *operands: Value) -> Value:
+    """Computes on floats of one type in float32, and rounds once."""
+    result = function(*(x.astype(F32) for x in operands)).astype(operands[0].dtype)
+    return Value(result._traced, weak=operands[-1]._weak)
+
+
+def math_function(function: str, *operands: Any, approx: bool = False) -> Value:
+    def compute(*floats: Value) -> Value:
+        return Value(apply(arithmetic.math_, *map(traced_of, floats), function=function, approx=bool(approx)))
+
+    return in_float32(compute, *promoted(*operands, as_floats=True))
+
+
+def _power(base: Any, exponent: Any) -> Value:
+    operands = promoted(base, exponent)
+    if not is_float(operands[0].dtype):
+        raise KernelError("An integer's exponent must be a Python integer.", hint="convert it to a float first.")
+    return math_function("pow", *operands)
+
+
+def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
+    """The remainder has the sign of `b`. The quotient comes from it, so that the two agree where `a / b` rounds."""
+    rest = math_function("fmod", a, b)
+    wraps = (rest != 0) & ((rest < 0) != (b < 0))
+    quotient = where(b == 0, a, a - rest) / b
+    return math_function("round", where(wraps, quotient - 1, quotient)), where(wraps, rest + b, rest)
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Value:
     """Chooses element by element."""
-    return elementwise(arithmetic.select, as_value(condition).astype(BOOL), *promoted(if_true, if_false))
-
-
-def minimum(a: Any, b: Any) -> Value:
-    """The lesser of each pair of elements, or NaN if either is."""
-    return elementwise(arithmetic.minimum, *promoted(a, b))
-
-
-def maximum(a: Any, b: Any) -> Value:
-    """The greater of each pair of elements, or NaN if either is."""
-    return elementwise(arithmetic.maximum, *promoted(a, b))
-
-
-def broadcast_to(value: Any, shape: int | Sequence[int], *, layout: Layout | None = None) -> Value:
-    """Repeats `value` to fill `shape`. With no `layout`, it takes that of what it meets, if no data must move."""
-    source, target = as_value(value), static_ints(shape, "the shape", 1)
-    if _broadcast_shape(source.shape, target) != target:
-        raise KernelError(f"A value of shape {source.shape} does not broadcast to {target}.")
-    recipe = Recipe([with_rank(source._traced, len(target))], lambda layout, x: stretched(x, target, layout))
-    return Value(cook(recipe, target, layout), weak=source._weak)
-
-
-def full(shape: int | Sequence[int], fill: Any, dtype: Any = None, *, layout: Layout | None = None) -> Value:
-    """An array of `fill`. With no `layout`, it takes that of what it meets."""
-    value = as_value(fill) if dtype is None else as_value(fill, element_type(dtype)).astype(dtype)
-    return broadcast_to(value, shape, layout=layout)
-
-
-def zeros(
-    shape: int | Sequence[int] | None = None,
-    dtype: Any = None,
-    *,
-    layout: Layout | None = None,
-    like: Value | None = None,
-) -> Value:
-    """An array of zeros, float32 unless stated. `like` supplies whichever of shape, type and layout are left out."""
-    if like is not None:
-        like = as_value(like)
-        shape, layout = like.shape if shape is None else shape, layout or like.layout
-    if shape is None:
-        raise KernelError("`mg.zeros` needs a shape, or `like=`.")
-    return full(shape, 0, dtype if dtype is not None else F32 if like is None else like.dtype, layout=layout)
-
-
-def iota(shape: int | Sequence[int], axis: int = 0, dtype: Any = I32, *, layout: Layout | None = None) -> Value:
-    """Each element's index along `axis`. With no `layout`, it takes that of what it meets."""
-    extents = static_ints(shape, "the shape", 1)
-    (along,) = normalize_axes(static_int(axis, "The axis"), len(extents))
-    recipe = Recipe([], lambda layout: emit(arrays.iota, shape=extents, dtype=I32, axis=along, layout=layout).result)
-    return Value(cook(recipe, extents, layout)).astype(dtype)
-
-
-def multiple_of(value: Any, multiple: int) -> Value:
-    """Asserts that an integer scalar is a multiple. Wider accesses may follow from it, and the simulator checks it."""
-    multiple = static_int(multiple, "The multiple", 1)
-    return Value(emit(arithmetic.multiple_of, scalar_operand(value), multiple=multiple).result)
+    chooser, (a, b) = as_value(condition).astype(BOOL), promoted(if_true, if_false)
+    return Value(apply(arithmetic.select, chooser._traced, a._traced, b._traced), weak=b._weak)

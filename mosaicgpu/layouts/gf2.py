@@ -13,6 +13,11 @@ def xor(a: Coord, b: Coord) -> Coord:
     return tuple(map(operator.xor, a, b))
 
 
+def add(a: Coord, b: Coord) -> Coord:
+    """The sum as integers, which is their XOR where they share no bit."""
+    return tuple(map(operator.add, a, b))
+
+
 def masked(vector: Coord, mask: Coord) -> Coord:
     return tuple(map(operator.and_, vector, mask))
 
@@ -52,6 +57,15 @@ def span(rank: int, bases: Sequence[Coord]) -> list[Coord]:
     for basis in bases:
         images += [xor(image, basis) for image in images]
     return images
+
+
+def independent(vectors: Iterable[Coord]) -> list[Coord]:
+    """Each vector that is no sum of earlier ones."""
+    return list(filter(Subspace().add, vectors))
+
+
+def rank(vectors: Iterable[Coord]) -> int:
+    return len(independent(vectors))
 
 
 def set_bits(n: int) -> list[int]:

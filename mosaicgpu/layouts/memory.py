@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from mosaicgpu.dtypes import DType, bit_width
 from mosaicgpu.errors import LayoutError
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.gf2 import Coord
@@ -23,7 +24,7 @@ Number = TypeVar("Number", bound=Any)
 
 
 class Digit(NamedTuple):
-    """One digit of an index written in mixed radix: how many values it takes, and the bytes that each step moves."""
+    """One digit of an index written in mixed radix: how many values it takes, and what each step adds to an address."""
 
     size: int
     stride: int
@@ -40,27 +41,40 @@ class Start(NamedTuple):
 class MemoryLayout:
     """An element lies at the ref's address, plus each digit of its index times that digit's stride, then swizzled.
 
-    The swizzle acts on the whole address, as the hardware's does, so a slice is a layout of the same kind.
+    The swizzle acts on the whole address, as the hardware's does, so a slice is a layout of the same kind. Addresses,
+    strides and alignments count bytes, or for 4-bit elements, half bytes.
     """
 
     shape: Coord
     digits: tuple[tuple[Digit, ...], ...]  # For each axis, from the least significant. The last one has no bound.
-    itemsize: int
+    bits: int  # Of an element.
     swizzle: int  # The bytes of a swizzled row, or 0.
     alignment: int  # A power of two that divides the ref's address.
     row_alignment: int  # The same for the address of the swizzled row in which the ref starts.
 
     @staticmethod
-    def row_major(shape: Coord, itemsize: int, alignment: int) -> MemoryLayout:
-        digits = tuple((Digit(size, itemsize * math.prod(shape[d + 1 :])),) for d, size in enumerate(shape))
-        return MemoryLayout(shape, digits, itemsize, 0, alignment, alignment)
+    def row_major(shape: Coord, dtype: DType, aligned_bytes: int) -> MemoryLayout:
+        bits = bit_width(dtype)
+        digits = tuple((Digit(size, dtype.itemsize * math.prod(shape[d + 1 :])),) for d, size in enumerate(shape))
+        alignment = aligned_bytes * 8 // min(bits, 8)
+        return MemoryLayout(shape, digits, bits, 0, alignment, alignment)
+
+    @property
+    def per_byte(self) -> int:
+        """The addresses in a byte."""
+        return 8 // min(self.bits, 8)
+
+    @property
+    def itemsize(self) -> int:
+        """The addresses that an element takes."""
+        return self.bits * self.per_byte // 8
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.itemsize
+        return -(-math.prod(self.shape) * self.bits // 8)
 
     def axis_offset(self, axis: int, index: Number) -> Number:
-        """The bytes that `index` along `axis` adds to an address, before the swizzle."""
+        """What `index` along `axis` adds to an address, before the swizzle."""
         *inner, outermost = self.digits[axis]
         offset = index * 0
         for size, stride in inner:
@@ -74,8 +88,8 @@ class MemoryLayout:
         return sum(self.axis_offset(axis, index) for axis, index in enumerate(coord))
 
     def swizzled(self, address: Number) -> Number:
-        """XORs the number of a 16-byte unit in its row with as many address bits, taken from bit 7 upwards."""
-        return address ^ (address >> 3 & self.swizzle - SWIZZLE_UNIT) if self.swizzle else address
+        """XORs the number of a 16-byte unit in its row with as many bits of the number of its 128-byte line."""
+        return address ^ (address >> 3 & (self.swizzle - SWIZZLE_UNIT) * self.per_byte) if self.swizzle else address
 
     def boundaries(self, axis: int) -> list[int]:
         """The extents of the nested tiles along `axis`."""
@@ -96,21 +110,38 @@ class MemoryLayout:
                     f"A slice of {size} from {where} cuts across the tiles of {tile} along axis {axis}.",
                     hint=f"start at a multiple of {tile} (`mg.multiple_of` asserts one), or stay inside one tile.",
                 )
-        moves = self._moves(axis, start)
+        moves, row = self._moves(axis, start), self.swizzle * self.per_byte
         return replace(
             self,
             shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]),
             digits=(*self.digits[:axis], _truncated(self.digits[axis], size), *self.digits[axis + 1 :]),
             alignment=math.gcd(self.alignment, *(moved for _, moved in moves)),
-            row_alignment=math.gcd(self.row_alignment, *(moved for stride, moved in moves if stride >= self.swizzle)),
+            row_alignment=math.gcd(self.row_alignment, *(moved for stride, moved in moves if stride >= row)),
         )
+
+    def gathered(self, axes: Sequence[int], shape: Coord) -> MemoryLayout:
+        """The view in which index arrays of `shape` replace consecutive `axes`. What they add to addresses is apart."""
+        anywhere = self
+        for axis in axes:
+            anywhere = anywhere.window(axis, Start(0, 1), 1)
+        first, end = axes[0], axes[-1] + 1
+        digits = (*self.digits[:first], *((Digit(size, 0),) for size in shape), *self.digits[end:])
+        return replace(anywhere, shape=(*self.shape[:first], *shape, *self.shape[end:]), digits=digits)
 
     def is_additive(self, axis: int, extent: int) -> bool:
         """Whether offsets add when an index below `extent` is added to one that shares no bit with it."""
         return all(gf2.is_power_of_two(tile) or tile % extent == 0 for tile in self.boundaries(axis))
 
+    def __str__(self) -> str:
+        def in_bytes(addresses: int) -> str:
+            return f"{addresses / self.per_byte:.15g} B"
+
+        axes = (" then ".join(f"{size} x {in_bytes(stride)}" for size, stride in digits) for digits in self.digits)
+        swizzle = f", swizzled in rows of {self.swizzle} B" if self.swizzle else ""
+        return f"steps of [{', '.join(axes)}]{swizzle}, from a multiple of {in_bytes(self.alignment)}"
+
     def _moves(self, axis: int, start: Start) -> list[tuple[int, int]]:
-        """For each digit of a slice's start: its stride, and a divisor of the bytes that it adds to the address."""
+        """For each digit of a slice's start: its stride, and a divisor of what it adds to the address."""
         moves, multiple = [], math.gcd(*start)
         for position, (size, stride) in enumerate(self.digits[axis], start=1):
             bounded = position < len(self.digits[axis])
@@ -120,6 +151,17 @@ class MemoryLayout:
                 moves.append((stride, stride * math.gcd(multiple, size)))
             multiple = multiple // size if multiple % size == 0 or not start.step else 1
         return moves
+
+
+def merged_digits(digits: Sequence[Digit]) -> tuple[Digit, ...]:
+    """Joins digits that continue one another, so that a tile boundary with no effect on addresses limits no slice."""
+    merged: list[Digit] = []
+    for digit in digits:
+        if merged and digit.stride == merged[-1].size * merged[-1].stride:
+            merged[-1] = Digit(merged[-1].size * digit.size, merged[-1].stride)
+        elif digit.size > 1:
+            merged.append(digit)
+    return tuple(merged or digits[:1])
 
 
 def _truncated(digits: tuple[Digit, ...], size: int) -> tuple[Digit, ...]:

@@ -8,13 +8,17 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from mosaicgpu.dtypes import bit_width, element_type
 from mosaicgpu.errors import LayoutError, static_int, static_ints
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.targets import WARP_LANES, WARPGROUP_WARPS
 
 LANE_BITS = 5
+MAX_RANK = 32
+MAX_BASES = 128
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -99,6 +103,34 @@ class Layout:
             warps=gf2.units(2, 0, 16, 16 * warps),
         )
 
+    @staticmethod
+    def wgmma_rows(warps: int = 4) -> Layout:
+        """That of a vector with one element for each row of an accumulator."""
+        return Layout.wgmma(warps).reduce(1)
+
+    @staticmethod
+    def wgmma_columns(warps: int = 4) -> Layout:
+        """That of a vector with one element for each column of an accumulator."""
+        return Layout.wgmma(warps).reduce(0)
+
+    @staticmethod
+    def wgmma_transposed(warps: int = 4) -> Layout:
+        """An accumulator's with each 8x8 block transposed, so that a thread's pairs run down the columns."""
+        lanes = [(2, 0), (4, 0), (0, 1), (0, 2), (0, 4)]
+        return Layout(registers=[(1, 0), (8, 0)], lanes=lanes, warps=Layout.wgmma(warps).warps)
+
+    @staticmethod
+    def wgmma_operand(dtype: Any, warps: int = 4) -> Layout:
+        """That in which the tensor cores take A from registers: each thread has 32 consecutive bits of a row."""
+        run = 32 // bit_width(element_type(dtype))
+        if not run:
+            raise LayoutError("The tensor cores take no 64-bit operands.")
+        return Layout(
+            registers=[*gf2.units(2, 1, 1, run), (8, 0)],
+            lanes=[(0, run), (0, 2 * run), (1, 0), (2, 0), (4, 0)],
+            warps=Layout.wgmma(warps).warps,
+        )
+
     @property
     def rank(self) -> int:
         return len(self.lanes[0])
@@ -120,6 +152,15 @@ class Layout:
         axes = normalize_axes(axis, self.rank + len(static_ints(axis, "the axis")))
         return self._map(lambda basis: insert_axes(basis, axes, 0))
 
+    def transpose(self, *axes: Any) -> Layout:
+        """That of a value's transpose, whose axis i is `axes[i]`. With no axes, they are reversed."""
+        order = permutation(axes, self.rank)
+        return self._map(lambda basis: tuple(basis[d] for d in order))
+
+    @property
+    def T(self) -> Layout:
+        return self.transpose()
+
     def fit(self, shape: Sequence[int]) -> Layout:
         """The layout that a value of `shape` has: along an axis shorter than the tile, threads hold copies."""
         shape = static_ints(shape, "the shape", 1)
@@ -130,8 +171,7 @@ class Layout:
                 f"A layout whose tile is {self.tile} cannot hold a value of shape {shape}.",
                 hint="make each extent a multiple or a divisor of the tile's.",
             )
-        mask = tuple(min(extent, tile) - 1 for extent, tile in zip(shape, self.tile, strict=True))
-        return self._map(lambda basis: gf2.masked(basis, mask))
+        return restricted(self, shape)
 
     def offsets(self, shape: Sequence[int]) -> tuple[Coord, ...]:
         """The registers of a value of `shape`, in row-major order, each as the element that it holds in thread 0."""
@@ -161,6 +201,44 @@ def default_layout(shape: Coord, warps: int) -> Layout:
     return Layout.strided(shape, max(1, min(4, per_thread)), warps)
 
 
+@functools.lru_cache(maxsize=4096)
+def restricted(layout: Layout, shape: Coord) -> Layout:
+    """As much of `layout` as a value of `shape` can have. Threads hold copies in place of the rest."""
+    mask = tuple(math.gcd(extent, tile) - 1 for extent, tile in zip(shape, layout.tile, strict=True))
+    return layout._map(lambda basis: gf2.masked(basis, mask))
+
+
+def in_registers(layout: Layout, axis: int) -> Layout:
+    """The nearest layout in which each thread holds all of `axis`."""
+    return layout.reduce(axis, keepdims=True)
+
+
+@functools.lru_cache(maxsize=1024)
+def reshaped(layout: Layout, old: Coord, new: Coord) -> Layout | None:
+    """The layout in which every element stays in its thread, if the bits that threads decide are bits of `new` too."""
+    twisted = [basis for basis in layout.registers if not gf2.is_unit(basis)]
+    bound = gf2.bits_used(layout.rank, (*twisted, *layout.lanes, *layout.warps))
+    images = [
+        reindex(gf2.unit(len(old), d, 1 << bit), old, new) for d, used in enumerate(bound) for bit in gf2.set_bits(used)
+    ]
+    if not all(gf2.is_unit(image) and new[image.index(max(image))] % (2 * max(image)) == 0 for image in images):
+        return None
+    free = [u for d, tile in enumerate(_extents(len(new), images)) for u in gf2.units(len(new), d, 1, tile)]
+    registers, lanes, warps = (
+        [reindex(basis, old, new) for basis in bases]
+        for bases in ([r for r in layout.registers if gf2.masked(r, bound) == r], layout.lanes, layout.warps)
+    )
+    return Layout(registers=registers + [u for u in free if u not in images], lanes=lanes, warps=warps)
+
+
+def reindex(coord: Coord, old: Coord, new: Coord) -> Coord:
+    """Where a reshape takes an element."""
+    flat = 0
+    for index, extent in zip(coord, old, strict=True):
+        flat = flat * extent + index
+    return tuple(flat // math.prod(new[d + 1 :]) % extent for d, extent in enumerate(new))
+
+
 def merge_layouts(a: Layout, b: Layout) -> Layout | None:
     """The layout that spreads some axes as `a` does and the others as `b` does, as in an outer product."""
     pairs = itertools.zip_longest(a.lanes + a.warps, b.lanes + b.warps, fillvalue=(0,) * a.rank)
@@ -182,11 +260,13 @@ def register_bases(layout: Layout, shape: Coord) -> list[Coord]:
     return sorted(itertools.chain(layout.registers, *doublings))
 
 
-def copy_bits(layout: Layout) -> int:
-    """A mask of thread-index bits. The threads in which all are clear hold each element exactly once."""
+@functools.lru_cache(maxsize=1024)
+def copy_bits(layout: Layout, warps: int) -> int:
+    """A mask of thread-index bits. Of `warps` warps, the threads in which all are clear hold each element once."""
     held = gf2.Subspace(layout.registers)
     threads = layout.lanes + layout.warps
-    return sum(1 << bit for bit, basis in enumerate(threads) if not held.add(basis)) | -(1 << len(threads))
+    copies = sum(1 << bit for bit, basis in enumerate(threads) if not held.add(basis)) | -(1 << len(threads))
+    return copies & (1 << (warps * WARP_LANES - 1).bit_length()) - 1
 
 
 def normalize_axes(axis: int | Sequence[int], rank: int) -> tuple[int, ...]:
@@ -195,6 +275,14 @@ def normalize_axes(axis: int | Sequence[int], rank: int) -> tuple[int, ...]:
     if len(axes) != len(given):
         raise LayoutError(f"axis={axis!r} does not name distinct axes of a value of rank {rank}.")
     return tuple(axes)
+
+
+def permutation(axes: Sequence[Any], rank: int) -> tuple[int, ...]:
+    """The arguments of a `transpose` method, which may be one tuple, or none for the reverse order."""
+    given = static_ints(axes[0] if len(axes) == 1 else tuple(axes), "the axes") or tuple(reversed(range(rank)))
+    if sorted(d % rank for d in given if -rank <= d < rank) != list(range(rank)) or len(given) != rank:
+        raise LayoutError(f"{given} is no permutation of {rank} axes.")
+    return tuple(d % rank for d in given)
 
 
 def insert_axes(coord: Coord, axes: Sequence[int], fill: int) -> Coord:
@@ -217,6 +305,8 @@ def _check_bases(registers: list[Coord], lanes: list[Coord], warps: list[Coord])
     if len(lanes) != LANE_BITS:
         raise LayoutError(f"A warp's {WARP_LANES} lanes need {LANE_BITS} bases, but there are {len(lanes)}.")
     bases, rank = registers + lanes + warps, len(lanes[0])
+    if rank > MAX_RANK or len(bases) > MAX_BASES or any(c >> 32 for basis in bases for c in basis):
+        raise LayoutError(f"A layout has at most {MAX_RANK} axes and {MAX_BASES} bases, with coordinates under 2^32.")
     if any(len(basis) != rank for basis in bases):
         raise LayoutError(f"The bases of a layout must all have one rank, but they are {bases}.")
     held, tile = gf2.Subspace(bases), _extents(rank, bases)

@@ -12,7 +12,7 @@ import numpy as np
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.memory import MemoryLayout
-from mosaicgpu.layouts.register import LANE_BITS, Layout, copy_bits, register_bases
+from mosaicgpu.layouts.register import Layout, copy_bits, register_bases
 
 MAX_VECTOR_BYTES = 16
 MATRIX_ROW_BYTES = 16  # ldmatrix and stmatrix move 8 such rows for each 32-bit register.
@@ -36,22 +36,22 @@ class Transfer:
 
 
 @functools.lru_cache(maxsize=1024)
-def plan_transfer(layout: Layout, memory: MemoryLayout, *, shared: bool) -> Transfer:
-    """The plan with the fewest instructions. `layout` must fit the memory's shape."""
-    run = _contiguous_run(memory)
+def plan_transfer(layout: Layout, memory: MemoryLayout, *, matrices: bool, widest: int = MAX_VECTOR_BYTES) -> Transfer:
+    """The plan with the fewest instructions, each of at most `widest` bytes. `layout` must fit the memory's shape."""
+    run = _contiguous_run(memory, widest)
     plans = [_vector_plan(layout, memory, run)]
-    if shared:
+    if matrices:
         plans += _matrix_plans(layout, memory, run)
     return min(plans, key=lambda plan: len(plan.corners))
 
 
-def _contiguous_run(memory: MemoryLayout) -> list[Coord]:
+def _contiguous_run(memory: MemoryLayout, widest: int) -> list[Coord]:
     """The inverse image of the low address bits, as far as every such run is whole and aligned."""
     rank = len(memory.shape)
     bits = (u for d, n in enumerate(memory.shape) for u in gf2.units(rank, d, 1, gf2.power_of_two_factor(n)))
     at_offset = {memory.offset(bit): bit for bit in bits}
     run: list[Coord] = []
-    while (width := memory.itemsize << len(run)) < min(MAX_VECTOR_BYTES, memory.alignment):
+    while (width := memory.itemsize << len(run)) < min(widest * memory.per_byte, memory.alignment):
         if width not in at_offset or not _runs_are_aligned(memory, [*run, at_offset[width]], 2 * width):
             break
         run.append(at_offset[width])
@@ -87,8 +87,8 @@ def _vector_plan(layout: Layout, memory: MemoryLayout, run: Sequence[Coord]) -> 
 
 
 def _matrix_plans(layout: Layout, memory: MemoryLayout, run: Sequence[Coord]) -> Iterator[Transfer]:
-    whole_warp = copy_bits(layout) % (1 << LANE_BITS) == 0  # No lane can sit out of these instructions.
-    if memory.itemsize << len(run) != MATRIX_ROW_BYTES or memory.itemsize > 4 or not whole_warp:
+    whole_warp = not copy_bits(layout, warps=1)  # No lane can sit out of these instructions.
+    if memory.bits << len(run) != 8 * MATRIX_ROW_BYTES or memory.bits > 32 or not whole_warp:
         return
     held = [basis for basis in register_bases(layout, memory.shape) if gf2.is_unit(basis)]
     spare = [basis for basis in held if basis not in run]
@@ -108,5 +108,5 @@ def _matrix_plans(layout: Layout, memory: MemoryLayout, run: Sequence[Coord]) ->
     if tuple(run[-2:]) == layout.lanes[:2] and all(bit in held for bit in run[:-2]):
         yield from plan("matrix", run[:-2], layout.lanes[2:])
     # Transposed, it is half a register in every fourth lane.
-    if memory.itemsize == 2 and tuple(run) == layout.lanes[2:] and spare:
+    if memory.bits == 16 and tuple(run) == layout.lanes[2:] and spare:
         yield from plan("transposed matrix", spare[:1], (spare[0], *layout.lanes[:2]))

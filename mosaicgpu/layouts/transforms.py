@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
-from mosaicgpu.dtypes import DType, describe, element_type
+from mosaicgpu.dtypes import DType, bit_width, describe, element_type
 from mosaicgpu.errors import LayoutError, static_int, static_ints
-from mosaicgpu.layouts.memory import SWIZZLE_ROWS, Digit, MemoryLayout
+from mosaicgpu.layouts.memory import SWIZZLE_ROWS, MemoryLayout, merged_digits
 
 SWIZZLES = (128, 64, 32)
 TMA_ALIGNMENT = 128  # Of a box in shared memory.
+MAX_ALIGNMENT = SWIZZLE_ROWS * max(SWIZZLES)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -77,21 +78,21 @@ class Buffer:
     def swizzled(shape: Sequence[int], dtype: Any) -> Buffer:
         """A matrix in full-height panels with the widest swizzle that its rows allow: what TMA and wgmma like best."""
         plain = Buffer(shape, dtype)
-        width = widest_swizzle(plain)
+        width = _widest_swizzle(plain)
         if width is None:
             raise LayoutError(
                 f"{plain!r} cannot be swizzled: that needs a matrix whose rows are a multiple of 32 bytes."
             )
-        return Buffer(shape, dtype, (Tile(plain.shape[-2], width // plain.dtype.itemsize), Swizzle(width)))
+        return Buffer(shape, dtype, (Tile(plain.shape[-2], 8 * width // bit_width(plain.dtype)), Swizzle(width)))
 
     def __repr__(self) -> str:
         return describe(self.dtype, self.shape) + "".join(f" {transform!r}" for transform in self.transforms)
 
 
-def widest_swizzle(buffer: Buffer) -> int | None:
+def _widest_swizzle(buffer: Buffer) -> int | None:
     if len(buffer.shape) < 2:
         return None
-    return next((width for width in SWIZZLES if buffer.shape[-1] * buffer.dtype.itemsize % width == 0), None)
+    return next((width for width in SWIZZLES if buffer.shape[-1] * bit_width(buffer.dtype) % (8 * width) == 0), None)
 
 
 class _StoredAxis(NamedTuple):
@@ -103,7 +104,7 @@ class _StoredAxis(NamedTuple):
 def memory_layout(buffer: Buffer) -> MemoryLayout:
     """Where the elements of `buffer` lie, given an address aligned for TMA and for its swizzle."""
     stored = [_StoredAxis(axis, size, 1) for axis, size in enumerate(buffer.shape)]
-    itemsize, swizzle = buffer.dtype.itemsize, 0
+    bits, swizzle = bit_width(buffer.dtype), 0
     for transform in buffer.transforms:
         if swizzle:
             raise LayoutError(f"In {buffer!r}, the swizzle must be the last transform.")
@@ -114,17 +115,17 @@ def memory_layout(buffer: Buffer) -> MemoryLayout:
                 raise LayoutError(f"{transform!r} is no permutation of the stored axes {[s.size for s in stored]}.")
             stored = [stored[axis] for axis in transform.axes]
         else:
-            swizzle, row = transform.width, itemsize * (stored[-1].size if stored else 1)
+            swizzle, row = transform.width, bits * (stored[-1].size if stored else 1) / 8
             if row != swizzle:
                 raise LayoutError(
-                    f"{transform!r} needs stored rows of {swizzle} bytes, but those of {buffer!r} have {row}.",
-                    hint=f"put `mg.Tile(rows, {swizzle // itemsize})` before it, or use `mg.Buffer.swizzled`.",
+                    f"{transform!r} needs stored rows of {swizzle} bytes, but those of {buffer!r} have {row:g}.",
+                    hint=f"put `mg.Tile(rows, {8 * swizzle // bits})` before it, or use `mg.Buffer.swizzled`.",
                 )
-    strided = MemoryLayout.row_major(tuple(s.size for s in stored), itemsize, 1)
-    by_weight = sorted(zip(stored, strided.digits, strict=True), key=lambda pair: pair[0].weight)
-    digits = tuple(_merged([d for s, (d,) in by_weight if s.axis == axis]) for axis in range(len(buffer.shape)))
     alignment = max(TMA_ALIGNMENT, SWIZZLE_ROWS * swizzle)
-    return MemoryLayout(buffer.shape, digits, itemsize, swizzle, alignment, alignment)
+    strided = MemoryLayout.row_major(tuple(s.size for s in stored), buffer.dtype, alignment)
+    by_weight = sorted(zip(stored, strided.digits, strict=True), key=lambda pair: pair[0].weight)
+    digits = (merged_digits([d for s, (d,) in by_weight if s.axis == axis]) for axis in range(len(buffer.shape)))
+    return replace(strided, shape=buffer.shape, digits=tuple(digits), swizzle=swizzle)
 
 
 def _tiled(stored: list[_StoredAxis], tile: Tile) -> list[_StoredAxis]:
@@ -134,14 +135,3 @@ def _tiled(stored: list[_StoredAxis], tile: Tile) -> list[_StoredAxis]:
     pairs = list(zip(stored[kept:], tile.shape, strict=True))
     outer = [_StoredAxis(s.axis, s.size // n, s.weight * n) for s, n in pairs]
     return stored[:kept] + outer + [s._replace(size=n) for s, n in pairs]
-
-
-def _merged(digits: list[Digit]) -> tuple[Digit, ...]:
-    """Joins digits that continue one another, so that a tile boundary with no effect on addresses limits no slice."""
-    merged: list[Digit] = []
-    for digit in digits:
-        if merged and digit.stride == merged[-1].size * merged[-1].stride:
-            merged[-1] = Digit(merged[-1].size * digit.size, merged[-1].stride)
-        elif digit.size > 1:
-            merged.append(digit)
-    return tuple(merged or digits[:1])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -12,12 +12,14 @@ from llvmlite import ir
 from mosaicgpu.dialect.ir import Kernel, OpKind, Region, Value
 from mosaicgpu.dialect.passes.allocation import SharedMemory
 from mosaicgpu.dialect.passes.phases import RingUse
-from mosaicgpu.dtypes import is_signed
-from mosaicgpu.layouts import gf2
+from mosaicgpu.dtypes import DType, is_signed
+from mosaicgpu.layouts import Layout, gf2
 from mosaicgpu.layouts.gf2 import Coord
+from mosaicgpu.layouts.register import copy_bits
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.nvvm import threads
 from mosaicgpu.nvvm.emitter import Emitter
+from mosaicgpu.nvvm.types import I64
 from mosaicgpu.nvvm.words import Integer, Word
 from mosaicgpu.targets import WARP_LANES
 
@@ -81,9 +83,20 @@ class Context:
 
     def index(self, scalar: FragmentedArray) -> Word:
         """An integer scalar as a signed word of at least 32 bits."""
-        dtype = scalar.type.dtype
+        return self.as_index(scalar.scalar, scalar.type.dtype)
+
+    def as_index(self, register: ir.Value, dtype: DType) -> Word:
         bits = max(32, 8 * dtype.itemsize) if is_signed(dtype) or dtype.itemsize < 4 else 64
-        return self.emitter.word(scalar.scalar).resized(bits, signed=is_signed(dtype))
+        return self.emitter.word(register).resized(bits, signed=is_signed(dtype))
+
+    def is_owner(self, layout: Layout) -> ir.Value | None:
+        """True in one of the threads that hold copies of an element, or None where none do."""
+        copies = copy_bits(layout, self.group.warps)
+        return self.emitter.compare(self.thread & copies, "==", 0) if copies else None
+
+    def first_element(self, layout: Layout) -> list[Integer]:
+        """The coordinates that this thread XORs with a register's offset to get its element."""
+        return self.thread_coordinates(layout.rank, layout.lanes + layout.warps)
 
     def thread_coordinates(self, rank: int, bases: Sequence[Coord]) -> list[Integer]:
         """Applies to the thread's index the linear map with these bases: one mask for each distance that bits move."""
@@ -121,6 +134,15 @@ class Context:
         e = self.emitter
         with e.when(e.compare(self.group.warp, "==", 0) if self.group.warps > 1 else None), e.when(threads.elect(e)):
             yield
+
+    def first_failure(self, cases: Iterable[tuple[ir.Value, Sequence[Integer]]]) -> tuple[ir.Value, list[Integer]]:
+        """Whether every case holds in this thread, and if not, the numbers that come with the first that fails."""
+        e, (*earlier, (holds, last)) = self.emitter, cases
+        shown = [e.value(number, I64) for number in last]
+        for passes, numbers in reversed(earlier):
+            holds = e.builder.and_(holds, passes)
+            shown = [e.builder.select(passes, old, e.value(new, I64)) for old, new in zip(shown, numbers, strict=True)]
+        return holds, [e.word(number) for number in shown]
 
     def check(self, holds: ir.Value, *message: str | Integer) -> None:
         """Has the simulator stop with `message` where `holds` is false. On a GPU it costs nothing."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from llvmlite import ir
@@ -46,15 +46,7 @@ class FragmentedArray:
 
     def map(self, type: ArrayType, function: Callable[..., ir.Value], *others: FragmentedArray) -> FragmentedArray:
         """Applies `function` register by register, once for each distinct set of operands."""
-        done: dict[tuple[int, ...], ir.Value] = {}
-
-        def register(offset: Coord) -> ir.Value:
-            operands = [array.registers[offset] for array in (self, *others)]
-            if (key := tuple(map(id, operands))) not in done:
-                done[key] = function(*operands)
-            return done[key]
-
-        return FragmentedArray.build(type, register)
+        return map_distinct(type, lambda *columns: list(map(function, *columns)), self, *others)
 
     def rearranged(self, type: ArrayType, source: Callable[[Coord], Coord]) -> FragmentedArray:
         """Renames registers: the one at each offset of the result is this array's at `source(offset)`."""
@@ -64,16 +56,13 @@ class FragmentedArray:
         shape = self.type.shape
         return self.rearranged(type, lambda offset: tuple(map(operator.mod, offset, shape)))
 
-    def fold(
-        self, type: ArrayType, result: Callable[[Coord], Coord], combine: Callable[[ir.Value, ir.Value], ir.Value]
-    ) -> FragmentedArray:
-        """Combines, within each thread, the registers whose offsets have the same `result`."""
-        groups: dict[Coord, list[ir.Value]] = {}
-        for offset, value in sorted(self.registers.items(), key=operator.itemgetter(0)):
-            groups.setdefault(result(offset), []).append(value)
 
-        def tree(values: list[ir.Value]) -> ir.Value:
-            half = len(values) // 2  # A tree has shorter dependency chains than a line, and rounds less.
-            return combine(tree(values[:half]), tree(values[half:])) if half else values[0]
-
-        return FragmentedArray.build(type, lambda offset: tree(groups[offset]))
+def map_distinct(
+    type: ArrayType, function: Callable[..., Sequence[ir.Value]], *arrays: FragmentedArray
+) -> FragmentedArray:
+    """Hands `function` a list of registers from each array, in row-major order, less the repeats of a broadcast."""
+    rows = list(zip(*(array.values for array in arrays), strict=True))
+    keys = [tuple(map(id, row)) for row in rows]
+    distinct = dict(zip(keys, rows, strict=True))
+    results = dict(zip(distinct, function(*map(list, zip(*distinct.values(), strict=True))), strict=True))
+    return FragmentedArray.of(type, map(results.__getitem__, keys))

@@ -8,11 +8,12 @@ from typing import Any
 
 from mosaicgpu.dialect.ir import Kernel
 from mosaicgpu.dialect.ops import rings, roles, sync, tma
-from mosaicgpu.dialect.passes.allocation import MAX_ALIGNMENT, allocate_shared
+from mosaicgpu.dialect.passes.allocation import allocate_shared
 from mosaicgpu.dialect.passes.phases import ring_uses
+from mosaicgpu.layouts.transforms import MAX_ALIGNMENT
+from mosaicgpu.lowering.addresses import Address
 from mosaicgpu.lowering.context import Context, Group, TensorMap
 from mosaicgpu.lowering.rules.tma import copy_of
-from mosaicgpu.lowering.transfer import Address
 from mosaicgpu.nvvm import mbarrier, threads
 from mosaicgpu.nvvm.emitter import Emitter, Parameter
 from mosaicgpu.nvvm.tma import prefetch_map

@@ -7,10 +7,9 @@ from typing import TypeAlias
 
 from llvmlite import ir
 
-from mosaicgpu import dtypes
 from mosaicgpu.dtypes import BOOL, DType, is_float, is_signed
 from mosaicgpu.nvvm.emitter import Emitter
-from mosaicgpu.nvvm.types import F32, I1, constant, register_type
+from mosaicgpu.nvvm.types import F32, I1
 
 # `function(emitter, dtype of the operands, *registers)`
 Function: TypeAlias = Callable[..., ir.Value]
@@ -24,15 +23,16 @@ def _instruction(*, floats: str = "", integers: str, bools: str = "") -> Functio
     return emit
 
 
-def _overloaded(e: Emitter, name: str, *operands: ir.Value) -> ir.Value:
+def overloaded(e: Emitter, name: str, *operands: ir.Value) -> ir.Value:
     type = operands[0].type
-    return e.intrinsic(f"{name}.{type.intrinsic_name}", type, *operands)
+    suffix = f"v{type.count}{type.element.intrinsic_name}" if isinstance(type, ir.VectorType) else type.intrinsic_name
+    return e.intrinsic(f"{name}.{suffix}", type, *operands)
 
 
 def _extremum(name: str) -> Function:
     def emit(e: Emitter, dtype: DType, a: ir.Value, b: ir.Value) -> ir.Value:
         # llvm.minimum and llvm.maximum pass NaN on.
-        return _overloaded(e, name if is_float(dtype) else ("s" if is_signed(dtype) else "u") + name[:3], a, b)
+        return overloaded(e, name if is_float(dtype) else ("s" if is_signed(dtype) else "u") + name[:3], a, b)
 
     return emit
 
@@ -48,8 +48,8 @@ def _comparison(relation: str) -> Function:
 
 def _absolute(e: Emitter, dtype: DType, a: ir.Value) -> ir.Value:
     if is_float(dtype):
-        return _overloaded(e, "fabs", a)
-    return _overloaded(e, "abs", a, I1(0)) if is_signed(dtype) else a
+        return overloaded(e, "fabs", a)
+    return overloaded(e, "abs", a, I1(0)) if is_signed(dtype) else a
 
 
 def _floor_division(e: Emitter, dtype: DType, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
@@ -77,21 +77,35 @@ def _shift(left: bool) -> Function:
     def emit(e: Emitter, dtype: DType, a: ir.Value, b: ir.Value) -> ir.Value:
         # LLVM leaves a shift by the whole width undefined, and miscompiles the usual guard at 64 bits. Halves are safe.
         shift = e.builder.shl if left else e.builder.ashr if is_signed(dtype) else e.builder.lshr
-        count = _overloaded(e, "umin", b, a.type(a.type.width))
+        count = overloaded(e, "umin", b, a.type(a.type.width))
         half = e.builder.lshr(count, a.type(1))
         return shift(shift(a, half), e.builder.sub(count, half))
 
     return emit
 
 
+def _approximate_division(e: Emitter, dtype: DType, a: ir.Value, b: ir.Value) -> ir.Value:
+    (quotient,) = e.assembly(
+        "div.approx.ftz.f32 $0, $1, $2;", [F32], [e.builder.fpext(x, F32) for x in (a, b)], pure=True
+    )
+    return e.builder.fptrunc(quotient, a.type)
+
+
+# One instruction does these for a pair of 16-bit floats.
+PAIRED = ("negative", "absolute", "add", "subtract", "multiply", "fma", "minimum", "maximum")
+
 FUNCTIONS: dict[str, Function] = {
     "negative": _instruction(floats="fneg", integers="neg"),
     "absolute": _absolute,
     "invert": _instruction(integers="not_"),
+    "population_count": lambda e, dtype, a: overloaded(e, "ctpop", a),
+    "leading_zeros": lambda e, dtype, a: overloaded(e, "ctlz", a, I1(0)),
     "add": _instruction(floats="fadd", integers="add", bools="or_"),
     "subtract": _instruction(floats="fsub", integers="sub"),
     "multiply": _instruction(floats="fmul", integers="mul"),
     "divide": lambda e, dtype, a, b: e.builder.fdiv(a, b),
+    "approximate_divide": _approximate_division,
+    "fma": lambda e, dtype, a, b, c: overloaded(e, "fma", a, b, c),
     "floor_divide": lambda e, dtype, a, b: _floor_division(e, dtype, a, b)[0],
     "remainder": lambda e, dtype, a, b: _floor_division(e, dtype, a, b)[1],
     "minimum": _extremum("minimum"),
@@ -107,22 +121,3 @@ FUNCTIONS: dict[str, Function] = {
     "less_equal": _comparison("<="),
     "select": lambda e, dtype, condition, a, b: e.builder.select(condition, a, b),
 }
-
-
-def convert(e: Emitter, value: ir.Value, source: DType, target: DType) -> ir.Value:
-    builder, type = e.builder, register_type(target)
-    if source == target:
-        return value
-    if target == BOOL:
-        return FUNCTIONS["not_equal"](e, source, value, constant(0, source))
-    if not is_float(source) and not is_float(target):
-        return e.word(value).resized(type.width, signed=is_signed(source)).value
-    # Float32 holds every narrower float exactly, and NumPy and XLA round integers through it too.
-    if is_float(source):
-        value = builder.fpext(value, F32)
-    else:
-        value = (builder.sitofp if is_signed(source) else builder.uitofp)(value, F32)
-    if is_float(target):
-        return value if target == dtypes.F32 else builder.fptrunc(value, type)
-    # Out of range saturates, and NaN gives 0.
-    return e.intrinsic(f"fpto{'s' if is_signed(target) else 'u'}i.sat.{type.intrinsic_name}.f32", type, value)

@@ -2,91 +2,113 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterator
-from dataclasses import dataclass
+import functools
 
 from llvmlite import ir
 
-from mosaicgpu.dialect.types import ArrayType, RefType
-from mosaicgpu.layouts import MemoryLayout, gf2
-from mosaicgpu.layouts.gf2 import Coord
-from mosaicgpu.layouts.memory import SWIZZLE_ROWS
-from mosaicgpu.layouts.register import copy_bits
+from mosaicgpu.dialect.types import ArrayType
+from mosaicgpu.dtypes import DType
+from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.transfer import Transfer, plan_transfer
+from mosaicgpu.lowering import atomics
+from mosaicgpu.lowering.addresses import Site, places
 from mosaicgpu.lowering.context import Context
 from mosaicgpu.lowering.fragmented import FragmentedArray
-from mosaicgpu.nvvm import matrices
-from mosaicgpu.nvvm.packing import elements, pack, unpack, vector, words_type
-from mosaicgpu.nvvm.words import Integer, Word
-from mosaicgpu.targets import WARP_LANES
+from mosaicgpu.lowering.masks import covers_whole_vectors, predicate_at
+from mosaicgpu.nvvm import matrices, memory
+from mosaicgpu.nvvm.packing import pack, unpack, word_types
+from mosaicgpu.nvvm.types import I8
 
 
-@dataclass(frozen=True)
-class Address:
-    """A ref at run time. Shared memory's base is aligned for any swizzle, so offsets swizzle as addresses do."""
+def load(
+    context: Context,
+    site: Site,
+    type: ArrayType,
+    mask: FragmentedArray | None = None,
+    fill: FragmentedArray | None = None,
+) -> FragmentedArray:
+    """Under a mask that may split a vector, threads that are masked nowhere still load whole vectors."""
+    e, plan = context.emitter, _plan(context, site, type.layout, mask)
+    if mask is None or covers_whole_vectors(mask, plan):
+        return _from_words(context, type, plan, _load_words(context, site, type.dtype, plan, mask, fill))
 
-    base: ir.Value
-    offset: Integer
-    index_bits: int = 32
-    starts: tuple[Integer, ...] = ()  # In global memory: the corner, in the whole array's coordinates.
+    def one_by_one() -> list[ir.Value]:
+        single = _single(site, type.layout)
+        array = _from_words(context, type, single, _load_words(context, site, type.dtype, single, mask, fill))
+        return [word for corner in plan.corners for word in _words_at(context, array, plan, corner)]
 
-    @staticmethod
-    def of_array(pointer: ir.Value, array: RefType) -> Address:
-        return Address(pointer, 0, 64 if array.memory.nbytes >= 2**31 else 32, (0,) * len(array.shape))
-
-    def as_index(self, index: Integer) -> Integer:
-        return index.resized(self.index_bits) if isinstance(index, Word) else index
-
-
-def load(context: Context, address: Address, memory: MemoryLayout, type: ArrayType) -> FragmentedArray:
-    e = context.emitter
-    plan = plan_transfer(type.layout, memory, shared=address.base is e.shared)
-    nbytes = len(plan.offsets) * memory.itemsize
-    registers: dict[Coord, ir.Value] = {}
-    for corner, pointer in _pointers(context, address, memory, plan):
-        if plan.kind == "vector":
-            words = elements(e.builder, e.builder.load(pointer, typ=words_type(nbytes, type.dtype), align=nbytes))
-        else:
-            words = matrices.load(e, pointer, nbytes // 4, transposed=plan.kind != "matrix")
-        registers.update(zip(plan.registers(corner), unpack(e.builder, words, type.dtype), strict=True))
-    return FragmentedArray(type, registers)
+    words = e.either(_all(context, mask), lambda: _load_words(context, site, type.dtype, plan, None, None), one_by_one)
+    return _from_words(context, type, plan, words)
 
 
-def store(context: Context, address: Address, memory: MemoryLayout, array: FragmentedArray) -> None:
+def store(context: Context, site: Site, array: FragmentedArray, mask: FragmentedArray | None = None) -> None:
     e, layout = context.emitter, array.type.layout
-    plan = plan_transfer(layout, memory, shared=address.base is e.shared)
-    nbytes = len(plan.offsets) * memory.itemsize
-    # Of the threads that hold copies of an element, one stores it.
-    copies = copy_bits(layout) & (1 << (context.group.warps * WARP_LANES - 1).bit_length()) - 1
-    with e.when(e.compare(context.thread & copies, "==", 0) if copies else None):
-        for corner, pointer in _pointers(context, address, memory, plan):
-            words = pack(e.builder, [array.registers[offset] for offset in plan.registers(corner)], array.type.dtype)
-            if plan.kind == "vector":
-                e.builder.store(vector(e.builder, words), pointer, align=nbytes)
-            else:
-                matrices.store(e, pointer, words, transposed=plan.kind != "matrix")
+    plan = _plan(context, site, layout, mask)
+    with e.when(context.is_owner(layout)):
+        if mask is None or covers_whole_vectors(mask, plan):
+            _store(context, site, array, plan, mask)
+            return
+        with e.builder.if_else(_all(context, mask)) as (whole, split):
+            with whole:
+                _store(context, site, array, plan, None)
+            with split:
+                _store(context, site, array, _single(site, layout), mask)
 
 
-def _pointers(
-    context: Context, address: Address, memory: MemoryLayout, plan: Transfer
-) -> Iterator[tuple[Coord, ir.Value]]:
-    """Each instruction's address, as one of a few computed pointers plus a constant that the instruction can hold."""
-    e, rank = context.emitter, len(memory.shape)
-    thread = [address.as_index(c) for c in context.thread_coordinates(rank, plan.address_bases)]
-    # The bits of a corner whose offset does not simply add to the thread's.
-    entangled = tuple(
-        used if memory.is_additive(axis, 1 << used.bit_length()) else -1
-        for axis, used in enumerate(gf2.bits_used(rank, plan.address_bases))
-    )
-    period = SWIZZLE_ROWS * memory.swizzle or 1  # Whole periods pass through the swizzle unchanged.
-    offsets: dict[Coord, Integer] = {}
-    pointers: dict[tuple[Coord, int], ir.Value] = {}
-    for corner in plan.corners:
-        mixed = gf2.masked(corner, entangled)
-        constant = memory.offset(gf2.xor(corner, mixed))
-        if mixed not in offsets:
-            offsets[mixed] = address.offset + memory.offset(list(map(operator.xor, thread, mixed)))
-        if (key := (mixed, constant % period)) not in pointers:
-            pointers[key] = e.offset(address.base, memory.swizzled(offsets[mixed] + constant % period))
-        yield corner, e.offset(pointers[key], constant - constant % period)
+def _plan(context: Context, site: Site, layout: Layout, mask: FragmentedArray | None) -> Transfer:
+    # With ldmatrix and stmatrix, lanes pass one another's addresses.
+    plain_shared = site.address.base is context.emitter.shared and site.displacements is None and mask is None
+    return plan_transfer(layout, site.memory, matrices=plain_shared)
+
+
+def _single(site: Site, layout: Layout) -> Transfer:
+    return plan_transfer(layout, site.memory, matrices=False, widest=0)
+
+
+def _all(context: Context, mask: FragmentedArray) -> ir.Value:
+    return functools.reduce(context.emitter.builder.and_, dict.fromkeys(mask.values))
+
+
+def _words_at(context: Context, array: FragmentedArray, plan: Transfer, corner: tuple[int, ...]) -> list[ir.Value]:
+    return pack(context.emitter, [array.registers[offset] for offset in plan.registers(corner)], array.type.dtype)
+
+
+def _from_words(context: Context, type: ArrayType, plan: Transfer, words: list[ir.Value]) -> FragmentedArray:
+    values = unpack(context.emitter, words, type.dtype)
+    offsets = [offset for corner in plan.corners for offset in plan.registers(corner)]
+    # A lone 4-bit element is the low half of a byte.
+    return FragmentedArray(type, dict(zip(offsets, values[:: len(values) // len(offsets)], strict=True)))
+
+
+def _load_words(
+    context: Context,
+    site: Site,
+    dtype: DType,
+    plan: Transfer,
+    mask: FragmentedArray | None,
+    fill: FragmentedArray | None,
+) -> list[ir.Value]:
+    e, types, words = context.emitter, word_types(len(plan.offsets), dtype), []
+    for corner, pointer, bit in places(context, site, plan):
+        if plan.kind != "vector":
+            words += matrices.load(e, pointer, len(types), transposed=plan.kind != "matrix")
+            continue
+        otherwise = [] if fill is None else _words_at(context, fill, plan, corner)
+        if bit != 0:
+            otherwise = [e.builder.shl(byte, e.value(bit, I8)) for byte in otherwise]
+        predicate = predicate_at(mask, corner)
+        loaded = memory.load(e, pointer, types, predicate, otherwise, cache=site.cache, read_only=site.read_only)
+        words += loaded if bit == 0 else [e.builder.lshr(loaded[0], e.value(bit, I8))]
+    return words
+
+
+def _store(context: Context, site: Site, array: FragmentedArray, plan: Transfer, mask: FragmentedArray | None) -> None:
+    e = context.emitter
+    for place in places(context, site, plan):
+        words, predicate = _words_at(context, array, plan, place.corner), predicate_at(mask, place.corner)
+        if plan.kind != "vector":
+            matrices.store(e, place.pointer, words, transposed=plan.kind != "matrix")
+        elif len(plan.offsets) * site.memory.bits < 8:  # The other half of the byte may be another thread's.
+            atomics.update_in_word(context, place, array.type.dtype, "exchange", words, predicate)
+        else:
+            memory.store(e, place.pointer, words, predicate=predicate, cache=site.cache)

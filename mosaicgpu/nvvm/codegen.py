@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 
 from mosaicgpu.errors import CompileError
 from mosaicgpu.nvvm.emitter import TRIPLE
+from mosaicgpu.nvvm.libdevice import link_libdevice
 from mosaicgpu.targets import Target
 
 
@@ -25,11 +26,14 @@ def _back_end() -> llvm.Target:
 def to_ptx(nvvm: str, target: Target) -> str:
     machine = _back_end().create_target_machine(target.name, f"+ptx{target.ptx_version}", opt=3)
     try:
-        module = llvm.parse_assembly(nvvm, llvm.create_context())
+        module = llvm.parse_assembly(nvvm, context := llvm.create_context())
         module.data_layout = str(machine.target_data)
         module.verify()
     except RuntimeError as error:
-        raise CompileError(f"LLVM refused the code emitted for this kernel, a fault in mosaicgpu:\n{error}") from None
+        raise CompileError(
+            f"LLVM refused the code emitted for this kernel, a fault in mosaicgpu or in a custom rule:\n{error}"
+        ) from None
+    link_libdevice(module, context)
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     passes.getModulePassManager().run(module, passes)
     return str(machine.emit_assembly(module))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from llvmlite import ir
 
 from mosaicgpu.errors import Location
-from mosaicgpu.nvvm.types import GENERIC_POINTER, GLOBAL_POINTER, I8, I32, SHARED_POINTER, VOID
+from mosaicgpu.nvvm.types import GENERIC_POINTER, GLOBAL_POINTER, I8, I16, I32, I64, SHARED_POINTER, VOID
 from mosaicgpu.nvvm.words import Integer, Word
 
 TRIPLE = "nvptx64-nvidia-cuda"
+
+_CONSTRAINTS = {"i1": "b", "i16": "h", "half": "h", "bfloat": "h", "i32": "r", "i64": "l", "float": "f"}
 
 
 class Parameter(enum.Enum):
@@ -65,6 +67,8 @@ class Emitter:
         self._variables = ir.IRBuilder(self._function.append_basic_block("variables"))
         self._start = self._function.append_basic_block("start")
         self.builder = ir.IRBuilder(self._start)
+        self.unpacked: dict[ir.Value, tuple[ir.Value, int]] = {}  # The word that an element came from, and its bit.
+        self._strings: dict[str, ir.Value] = {}
         self._lines = _LineTable(self.module, self._function)
         self._no_unroll = self.module.add_metadata([self.module.add_metadata(["llvm.loop.unroll.disable"])])
         self._no_unroll.operands = (self._no_unroll, *self._no_unroll.operands)
@@ -104,16 +108,75 @@ class Emitter:
 
     def intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
         """Calls `llvm.<name>`. One that the target lacks aborts the process, so ops state the features they need."""
-        function = self.module.globals.get(f"llvm.{name}")
+        return self.call(f"llvm.{name}", result, *arguments)
+
+    def call(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+        function = self.module.globals.get(name)
         if function is None:
-            function = ir.Function(self.module, ir.FunctionType(result, [a.type for a in arguments]), f"llvm.{name}")
+            function = ir.Function(self.module, ir.FunctionType(result, [a.type for a in arguments]), name)
         return self.builder.call(function, arguments)
+
+    def string(self, text: str) -> ir.Value:
+        """The generic address of a C string. In PTX it is a list of numbers, so any text is safe."""
+        if text not in self._strings:
+            data = bytearray(text.encode(errors="replace") + b"\0")
+            variable = ir.GlobalVariable(self.module, ir.ArrayType(I8, len(data)), f"text{len(self._strings)}", 1)
+            variable.initializer = ir.Constant(variable.value_type, data)
+            variable.linkage, variable.global_constant, variable.type = "internal", True, GLOBAL_POINTER
+            self._strings[text] = variable
+        return self.builder.addrspacecast(self._strings[text], GENERIC_POINTER)
 
     def ptx(self, text: str, constraints: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
         """Inline PTX that keeps its place among side effects, and that all lanes reach together."""
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
         code = ir.InlineAsm(signature, text, constraints, side_effect=True)
         return self.builder.call(code, arguments, attrs=("convergent", "nounwind"))
+
+    def assembly(
+        self,
+        text: str,
+        results: Sequence[ir.Type],
+        operands: Sequence[ir.Value],
+        *,
+        initial: Sequence[ir.Value] = (),
+        pure: bool = False,
+        convergent: bool = False,
+    ) -> list[ir.Value]:
+        """Inline PTX whose `$n` count `results`, then `operands`. The results start as `initial`, if that is given."""
+        outputs = [I16 if type == I8 else type for type in results]  # PTX has no 8-bit registers to speak of.
+        inputs = list(map(self._in_register, (*operands, *initial)))
+        constraints = ["=" + _CONSTRAINTS[str(type)] for type in outputs]
+        constraints += [_CONSTRAINTS[str(value.type)] for value in inputs[: len(operands)]]
+        constraints += map(str, range(len(initial)))
+        returned = VOID if not outputs else outputs[0] if len(outputs) == 1 else ir.LiteralStructType(outputs)
+        signature = ir.FunctionType(returned, [value.type for value in inputs])
+        escaped = "".join(c if c.isprintable() and c not in '"\\' else f"\\{ord(c):02X}" for c in text)
+        code = ir.InlineAsm(signature, escaped, ",".join(constraints), side_effect=not pure)
+        call = self.builder.call(code, inputs, attrs=("nounwind", *["readnone"] * pure, *["convergent"] * convergent))
+        values = [call] if len(outputs) == 1 else [self.builder.extract_value(call, i) for i in range(len(outputs))]
+        return [self.builder.trunc(v, I8) if type == I8 else v for v, type in zip(values, results, strict=True)]
+
+    def _in_register(self, value: ir.Value) -> ir.Value:
+        if isinstance(value.type, ir.PointerType):
+            return self.builder.ptrtoint(value, I32 if value.type.addrspace == SHARED_POINTER.addrspace else I64)
+        return self.builder.zext(value, I16) if value.type == I8 else value
+
+    def either(
+        self, condition: ir.Value, if_true: Callable[[], list[ir.Value]], if_false: Callable[[], list[ir.Value]]
+    ) -> list[ir.Value]:
+        """Runs one of two pieces of code in each thread, and gives the values of the one that ran."""
+        branches, after, ends = (self.block("either"), self.block("or")), self.block("endeither"), []
+        self.builder.cbranch(condition, *branches)
+        for block, emit in zip(branches, (if_true, if_false), strict=True):
+            self.builder.position_at_end(block)
+            ends.append((emit(), self.builder.block))
+            self.builder.branch(after)
+        self.builder.position_at_end(after)
+        joined = [self.builder.phi(value.type) for value in ends[0][0]]
+        for values, block in ends:
+            for phi, value in zip(joined, values, strict=True):
+                phi.add_incoming(value, block)
+        return joined
 
     def block(self, name: str) -> ir.Block:
         return self._function.append_basic_block(name)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
 
-from mosaicgpu.dtypes import BOOL, DType
+from mosaicgpu.dtypes import BOOL, DType, bit_width
+from mosaicgpu.nvvm.emitter import Emitter
 from mosaicgpu.nvvm.types import I8, I32, register_type
+from mosaicgpu.nvvm.words import Integer
 
 
 def vector(builder: ir.IRBuilder, values: Sequence[ir.Value]) -> ir.Value:
@@ -21,25 +23,72 @@ def elements(builder: ir.IRBuilder, vector: ir.Value) -> list[ir.Value]:
     return [builder.extract_element(vector, I32(position)) for position in range(vector.type.count)]
 
 
-def words_type(nbytes: int, dtype: DType) -> ir.VectorType:
-    """Words have 32 bits, unless the whole is smaller or an element larger."""
-    word_bytes = max(min(nbytes, 4), dtype.itemsize)
-    return ir.VectorType(ir.IntType(8 * word_bytes), nbytes // word_bytes)
+def word_types(count: int, dtype: DType) -> list[ir.IntType]:
+    """Those that hold `count` elements. Words have 32 bits, unless the whole is smaller or an element larger."""
+    total = max(count * bit_width(dtype), 8)
+    bits = max(min(total, 32), bit_width(dtype))
+    return [ir.IntType(bits)] * (total // bits)
 
 
-def pack(builder: ir.IRBuilder, values: Sequence[ir.Value], dtype: DType) -> list[ir.Value]:
+def pack(e: Emitter, values: Sequence[ir.Value], dtype: DType) -> list[ir.Value]:
     """The first element goes in the low bits. A bool takes a byte."""
-    stored = [builder.zext(value, I8) for value in values] if dtype == BOOL else values
-    words = words_type(len(values) * dtype.itemsize, dtype)
-    each = len(values) // words.count
-    groups = (stored[i] if each == 1 else vector(builder, stored[i : i + each]) for i in range(0, len(values), each))
-    return [builder.bitcast(group, words.element) for group in groups]
+    types = word_types(len(values), dtype)
+    each = len(values) // len(types)
+    return [_word(e, values[i : i + each], dtype, types[0]) for i in range(0, len(values), each)]
 
 
-def unpack(builder: ir.IRBuilder, words: Sequence[ir.Value], dtype: DType) -> list[ir.Value]:
-    stored, each = I8 if dtype == BOOL else register_type(dtype), words[0].type.width // (8 * dtype.itemsize)
-    if each == 1:
-        values = [builder.bitcast(word, stored) for word in words]
+def unpack(e: Emitter, words: Sequence[ir.Value], dtype: DType) -> list[ir.Value]:
+    return [value for word in words for value in _fields(e, word, dtype)]
+
+
+def in_groups(width: int, function: Callable[..., Sequence[ir.Value]], *columns: Sequence[ir.Value]) -> list[ir.Value]:
+    """Applies a function of `width` registers from each column. A last group that is short repeats its end."""
+    count, results = len(columns[0]), list[ir.Value]()
+    padded = [[*column, *[column[-1]] * (-count % width)] for column in columns]
+    for first in range(0, count, width):
+        results += function(*(column[first : first + width] for column in padded))
+    return results[:count]
+
+
+def map_words(
+    e: Emitter, dtype: DType, function: Callable[..., ir.Value], *columns: Sequence[ir.Value]
+) -> list[ir.Value]:
+    """Applies a function that only moves bits to as many elements at a time as fill 32 bits."""
+
+    def on_word(*groups: Sequence[ir.Value]) -> list[ir.Value]:
+        return unpack(e, [function(*(pack(e, group, dtype)[0] for group in groups))], dtype)
+
+    return in_groups(max(1, 32 // bit_width(dtype)), on_word, *columns)
+
+
+def _word(e: Emitter, values: Sequence[ir.Value], dtype: DType, type: ir.IntType) -> ir.Value:
+    builder, bits = e.builder, bit_width(dtype)
+    if dtype == BOOL:
+        values = [builder.zext(value, I8) for value in values]
+    if len(values) == 1:
+        return builder.bitcast(values[0], type)
+    # Elements that are still in the order of the word that they came from need no instructions.
+    origins = [e.unpacked.get(value) for value in values]
+    if (first := origins[0]) and origins == [(first[0], first[1] + i * bits) for i in range(len(values))]:
+        return e.value(e.word(first[0]) >> first[1], type)
+    if bits >= 8:
+        return builder.bitcast(vector(builder, values), type)
+    word: Integer = 0
+    for position, value in enumerate(values):
+        word |= e.word(value).resized(type.width, signed=False) << position * bits
+    return e.value(word, type)
+
+
+def _fields(e: Emitter, word: ir.Value, dtype: DType) -> Iterator[ir.Value]:
+    builder, bits = e.builder, bit_width(dtype)
+    stored, count = I8 if dtype == BOOL else register_type(dtype), word.type.width // bits
+    if count == 1:
+        values = [builder.bitcast(word, stored)]
+    elif bits >= 8:
+        values = elements(builder, builder.bitcast(word, ir.VectorType(stored, count)))
     else:
-        values = [v for word in words for v in elements(builder, builder.bitcast(word, ir.VectorType(stored, each)))]
-    return [builder.icmp_unsigned("!=", value, I8(0)) for value in values] if dtype == BOOL else values
+        values = [e.value(e.word(word) >> position * bits & 15, I8) for position in range(count)]
+    for position, value in enumerate(values):
+        if count > 1:
+            e.unpacked[value] = word, position * bits
+        yield builder.icmp_unsigned("!=", value, I8(0)) if dtype == BOOL else value

@@ -12,7 +12,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from mosaicgpu.errors import CompileError
+from mosaicgpu.errors import CompileError, Location
 from mosaicgpu.targets import Target
 
 OLDEST_RELEASE = (12, 9)  # The first that reads PTX 8.8.
@@ -27,14 +27,17 @@ class Assembled:
     warnings: tuple[str, ...]
 
 
+def cuda_folders() -> tuple[list[Path], list[Path]]:
+    """Where NVIDIA's wheels may be, and where CUDA toolkits may."""
+    wheels = [Path(entry, "nvidia", package) for entry in sys.path if entry for package in ("cu13", "cuda_nvcc")]
+    return wheels, [Path(root) for root in (os.getenv("CUDA_HOME"), os.getenv("CUDA_PATH"), "/usr/local/cuda") if root]
+
+
 @functools.cache
 def find_ptxas() -> str | None:
     """The first recent enough ptxas in NVIDIA's wheels, on the PATH, or in a CUDA toolkit."""
-    wheels = [Path(entry, "nvidia", package, "bin") for entry in sys.path if entry for package in ("cu13", "cuda_nvcc")]
-    toolkits = [
-        Path(root, "bin") for root in (os.getenv("CUDA_HOME"), os.getenv("CUDA_PATH"), "/usr/local/cuda") if root
-    ]
-    for folder in (*map(str, wheels), os.getenv("PATH", ""), *map(str, toolkits)):
+    wheels, toolkits = ([str(folder / "bin") for folder in folders] for folders in cuda_folders())
+    for folder in (*wheels, os.getenv("PATH", ""), *toolkits):
         if (program := shutil.which("ptxas", path=folder)) and _release(program) >= OLDEST_RELEASE:
             return program
     return None
@@ -47,6 +50,18 @@ def _release(program: str) -> tuple[int, ...]:
         return ()
     found = re.search(r"release (\d+)\.(\d+)", banner)
     return tuple(map(int, found.groups())) if found else ()
+
+
+def _blamed(ptx: str, report: str) -> Location | None:
+    """The source line of the first PTX line that ptxas names, which is how a mistake in inline PTX shows."""
+    named = re.search(r"kernel\.ptx, line (\d+)", report)
+    before = "\n".join(ptx.split("\n")[: int(named[1]) if named else 0])
+    places = re.findall(r"^\s*\.loc\s+(\d+) ([1-9]\d*)", before, re.M)
+    file = places and re.search(rf'^\s*\.file\s+{places[-1][0]} "(.*)"', ptx, re.M)
+    if not file:
+        return None
+    path = file[1].encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
+    return Location(path, int(places[-1][1]))
 
 
 def assemble(ptx: str, target: Target) -> Assembled:
@@ -66,7 +81,7 @@ def assemble(ptx: str, target: Target) -> Assembled:
         except subprocess.TimeoutExpired:
             raise CompileError(f"ptxas did not finish within {TIMEOUT_SECONDS} seconds.") from None
         if run.returncode:
-            raise CompileError(f"ptxas refused this kernel:\n{run.stderr.strip()}")
+            raise CompileError(f"ptxas refused this kernel:\n{run.stderr.strip()}", _blamed(ptx, run.stderr))
         cubin = Path(folder, "kernel.cubin").read_bytes()
     registers, spills = (re.search(p, run.stderr) for p in (r"Used (\d+) registers", r"(\d+) bytes spill stores"))
     if registers is None or spills is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
 
 from llvmlite import ir
 
@@ -20,17 +21,17 @@ def special_register(e: Emitter, name: str) -> Word:
 
 def uniform(e: Emitter, value: Integer) -> Word:
     """Lane 0's value. The shuffle tells ptxas that all lanes agree, so it may use uniform registers and branches."""
-    return e.word(e.intrinsic("nvvm.shfl.sync.idx.i32", I32, ALL_LANES, e.value(value), I32(0), LAST_LANE))
+    return e.word(shuffle(e, "idx", 0, e.value(value)))
 
 
-def butterfly(e: Emitter, value: ir.Value, bits: int, lanes: int) -> ir.Value:
-    """The `value`, of `bits` bits, that lane `lane XOR lanes` holds."""
-    raw = e.word(e.builder.bitcast(value, ir.IntType(bits)))
+def shuffle(e: Emitter, mode: Literal["idx", "bfly"], lane: Integer, word: ir.Value) -> ir.Value:
+    """The integer `word` that `lane` holds, or with "bfly", that this lane's index XOR `lane` holds."""
+    bits, name = word.type.width, f"nvvm.shfl.sync.{mode}.i32"
     result: Integer = 0
     for shift in range(0, bits, 32):
-        piece = e.intrinsic("nvvm.shfl.sync.bfly.i32", I32, ALL_LANES, e.value(raw >> shift), I32(lanes), LAST_LANE)
+        piece = e.intrinsic(name, I32, ALL_LANES, e.value(e.word(word) >> shift), e.value(lane), LAST_LANE)
         result = result | e.word(piece).resized(bits, signed=False) << shift
-    return e.builder.bitcast(e.value(result, ir.IntType(bits)), value.type)
+    return e.value(result, word.type)
 
 
 def elect(e: Emitter) -> ir.Value:

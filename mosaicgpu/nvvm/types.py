@@ -33,11 +33,12 @@ _NOT_INTEGERS = {dtypes.BOOL: I1, dtypes.F16: F16, dtypes.BF16: BF16, dtypes.F32
 
 
 def register_type(dtype: DType) -> ir.Type:
+    """Floats under 16 bits are held as their codes in a byte, and 4-bit elements in its low half, over zeros."""
     return _NOT_INTEGERS.get(dtype) or ir.IntType(8 * dtype.itemsize)
 
 
 def constant(value: bool | int | float, dtype: DType) -> ir.Value:
-    if not dtypes.is_float(dtype):
+    if not dtypes.is_float(dtype) and not dtypes.is_storage_only(dtype):
         return ir.Constant(register_type(dtype), int(value))
     # Spelled by its bits, since LLVM refuses a decimal that the type does not hold exactly.
     bits = np.asarray(value, dtype).view(f"u{dtype.itemsize}").item()

@@ -29,6 +29,10 @@ class Word:
         compare = self._builder.icmp_signed if signed else self._builder.icmp_unsigned
         return compare(relation, *self._operands(other))
 
+    def halved(self) -> Word:
+        """Rounded down, for negative values too."""
+        return self._apply("ashr", 1)
+
     def __add__(self, other: Integer) -> Integer:
         return self._apply("add", other, identity=0)
 

@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 
 from mosaicgpu.dialect import ir
-from mosaicgpu.dialect.printer import to_text
-from mosaicgpu.errors import KernelError, ResourceError
+from mosaicgpu.dialect.ops.debug import is_observable
+from mosaicgpu.dialect.text.printer import to_text
+from mosaicgpu.dialect.windows import window_of
+from mosaicgpu.errors import ResourceError
+from mosaicgpu.layouts import MemoryLayout
 from mosaicgpu.lowering import Lowered, lower
 from mosaicgpu.nvvm.codegen import to_ptx
 from mosaicgpu.nvvm.ptxas import Assembled, assemble, find_ptxas
@@ -79,11 +82,7 @@ class CompiledKernel:
 
     @functools.cached_property
     def _assembled(self) -> Assembled:
-        try:
-            assembled = _assemble(self.ptx, self._kernel.launch.target)
-        except KernelError as error:
-            error.location = self._kernel.location
-            raise
+        assembled = _assemble(self.ptx, self._kernel.launch.target)
         needed = self._lowered.launch_registers
         in_force = "setmaxnreg" in self.ptx and not any("setmaxnreg" in line for line in assembled.warnings)
         if in_force and needed and assembled.registers < needed:
@@ -96,16 +95,20 @@ class CompiledKernel:
         return assembled
 
 
+def has_side_effects(compiled: CompiledKernel) -> bool:
+    return is_observable(compiled._kernel)
+
+
 def custom_call_attributes(compiled: CompiledKernel) -> dict[str, object]:
     """The code and plan that a call carries. The CPU's call is assembled too, so that what it runs also compiles."""
     kernel, lowered = compiled._kernel, compiled._lowered
     buffers = dict(zip(kernel.body.arguments, kernel.buffers, strict=True))
     maps = (
         TensorMapParam(
-            buffers[m.array],
+            buffers[window_of(m.array).buffer],
             m.array.ref.dtype.name,
             m.array.ref.shape,
-            tuple(digit.stride for (digit,) in m.array.ref.memory.digits),
+            tuple(digit.stride for (digit,) in MemoryLayout.row_major(m.array.ref.shape, m.array.ref.dtype, 1).digits),
             m.box,
             m.swizzle,
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from mosaicgpu.dialect.ir import Launch
+from mosaicgpu.dialect.limits import check_launch
+from mosaicgpu.dialect.ops.debug import is_observable
 from mosaicgpu.dtypes import describe, element_type
-from mosaicgpu.errors import KernelError, ResourceError, require_options, static_int, static_ints
+from mosaicgpu.errors import KernelError, require_options, static_int, static_ints
 from mosaicgpu.language.body import trace_kernel
 from mosaicgpu.language.tracing import is_tracing, name_of
 from mosaicgpu.runtime import ffi
@@ -21,6 +22,8 @@ from mosaicgpu.runtime.compiled import CompiledKernel
 from mosaicgpu.runtime.devices import resolve_target
 from mosaicgpu.runtime.primitive import launch_p
 from mosaicgpu.targets import target_named
+
+_RECEIPT = jax.ShapeDtypeStruct((), np.int32)  # What a call with no outputs returns, so that it can be waited for.
 
 
 def kernel(
@@ -49,8 +52,6 @@ def kernel(
     require_options(_body, "kernel")
     leaves, structure = jax.tree.flatten(out_shape)
     outputs = tuple(map(_output, leaves))
-    if not outputs:
-        raise KernelError("`out_shape` needs at least one output: JAX drops a call whose results nothing uses.")
     blocks, together = _three_axes(grid, "`grid`"), _three_axes(cluster, "`cluster`")
     warps, aliases = static_int(warps, "`warps`", 1), _aliases(input_output_aliases, len(outputs))
     if arch is not None:
@@ -61,11 +62,13 @@ def kernel(
             launch = Launch(resolve_target(arch), blocks, together, warps)
             operands = tuple(map(_as_array, operands))
             inputs = [jax.ShapeDtypeStruct(operand.shape, operand.dtype) for operand in operands]
-            _check_launch(launch)
+            check_launch(launch)
             _check_aliases(aliases, inputs, outputs)
             traced = trace_kernel(body, launch, inputs, outputs, aliases, auto_barriers=bool(auto_barriers))
-            params = {"kernel": CompiledKernel(traced), "outputs": outputs, "aliases": tuple(aliases.items())}
-            return jax.tree.unflatten(structure, launch_p.bind(*operands, **params))
+            if not outputs and not is_observable(traced):
+                raise KernelError("`out_shape` needs at least one output, unless the kernel prints or asserts.")
+            params = {"outputs": outputs or (_RECEIPT,), "aliases": tuple(aliases.items())}
+            return launch_p.bind(*operands, kernel=CompiledKernel(traced), **params)
 
         bind.__name__ = name_of(body)
         jitted = jax.jit(bind, inline=True)
@@ -75,10 +78,10 @@ def kernel(
             _check_operands(operands)
             with ffi.simulator_errors():
                 results = jitted(*operands)
-                first = jax.tree.leaves(results)[0]
+                first = results[0]
                 if not isinstance(first, jax.core.Tracer) and next(iter(first.devices())).platform == "cpu":
                     jax.block_until_ready(results)  # A fault that the simulator finds is then raised by this call.
-            return results
+            return jax.tree.unflatten(structure, results[: len(outputs)])
 
         del call.__wrapped__  # The body's signature, which has the outputs too, is not this function's.
         return call
@@ -106,21 +109,6 @@ def _three_axes(sizes: int | Sequence[int], what: str) -> tuple[int, int, int]:
     if len(given) > 3:
         raise KernelError(f"{what} has at most three axes, but it is {given}.")
     return x, y, z
-
-
-def _check_launch(launch: Launch) -> None:
-    target = launch.target
-    if launch.warps > target.warps:
-        raise ResourceError(f"A block has at most {target.warps} warps, not {launch.warps}.")
-    if any(size > limit for size, limit in zip(launch.grid, target.grid, strict=True)):
-        raise ResourceError(f"The grid {launch.grid} exceeds CUDA's limit of {target.grid}.")
-    if math.prod(launch.cluster) > target.cluster_blocks:
-        raise ResourceError(f"A cluster has at most {target.cluster_blocks} blocks, but this is {launch.cluster}.")
-    if any(size % part for size, part in zip(launch.grid, launch.cluster, strict=True)):
-        raise KernelError(
-            f"Clusters of {launch.cluster} blocks do not divide the grid {launch.grid}.",
-            hint="round the grid up. It counts blocks, not clusters.",
-        )
 
 
 def _aliases(given: Mapping[int, int] | None, outputs: int) -> dict[int, int]:

@@ -12,7 +12,7 @@ from jax.interpreters import ad, batching, mlir
 
 from mosaicgpu.errors import KernelError
 from mosaicgpu.runtime import ffi
-from mosaicgpu.runtime.compiled import CompiledKernel, custom_call_attributes
+from mosaicgpu.runtime.compiled import CompiledKernel, custom_call_attributes, has_side_effects
 from mosaicgpu.runtime.devices import default_gpu, requested_arch, target_of, wrong_card
 from mosaicgpu.targets import target_named
 
@@ -27,17 +27,28 @@ def _run(*operands: Any, **params: Any) -> Any:
         return jax.jit(functools.partial(launch_p.bind, **params))(*operands)
 
 
-@launch_p.def_abstract_eval
-def _results(*operands: Any, outputs: tuple[jax.ShapeDtypeStruct, ...], **params: Any) -> list[Any]:
+@functools.cache
+def _side_effects() -> Any:
+    """The effect that JAX gives its own foreign calls, which keeps them from being dropped. It has no public name."""
+    return jax.make_jaxpr(jax.ffi.ffi_call(ffi.TARGET, (), has_side_effect=True))().effects
+
+
+@launch_p.def_effectful_abstract_eval
+def _results(
+    *operands: Any, kernel: CompiledKernel, outputs: tuple[jax.ShapeDtypeStruct, ...], **params: Any
+) -> tuple[list[Any], Any]:
     # Under `shard_map`, a result that did not vary over the operands' mesh axes would silently be one shard's.
     varying = frozenset().union(*(operand.manual_axis_type.varying for operand in operands))
     manual = jax.sharding.ManualAxisType(varying=varying)
     sharding = jax.sharding.NamedSharding(jax.sharding.get_abstract_mesh(), jax.sharding.PartitionSpec())
-    return [jax.core.ShapedArray(o.shape, o.dtype, sharding=sharding, manual_axis_type=manual) for o in outputs]
+    results = [jax.core.ShapedArray(o.shape, o.dtype, sharding=sharding, manual_axis_type=manual) for o in outputs]
+    return results, _side_effects() if has_side_effects(kernel) else frozenset()
 
 
 def _lower(context: Any, *operands: Any, kernel: CompiledKernel, aliases: tuple[tuple[int, int], ...], **_: Any) -> Any:
-    rule = jax.ffi.ffi_lowering(ffi.TARGET, operand_output_aliases=dict(aliases))
+    rule = jax.ffi.ffi_lowering(
+        ffi.TARGET, operand_output_aliases=dict(aliases), has_side_effect=has_side_effects(kernel)
+    )
     return rule(context, *operands, **custom_call_attributes(kernel))
 
 

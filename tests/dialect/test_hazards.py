@@ -5,7 +5,8 @@ import pytest
 
 import mosaicgpu as mg
 from mosaicgpu.kernels import matmul
-from tests.support import assert_same, bf16, compiled, i32, op_names, patterns, run, spec
+from mosaicgpu.testing import assert_same
+from tests.support import bf16, compiled, i32, op_names, patterns, run, spec
 
 SQUARE = spec((64, 64), bf16)
 TILE = mg.Buffer.swizzled((64, 64), bf16)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import mosaicgpu as mg
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.affine import affine_of
-from mosaicgpu.dialect.printer import to_text
+from mosaicgpu.dialect.text.printer import to_text
 from mosaicgpu.dialect.verifier import verify
 from mosaicgpu.language.body import trace_kernel
 from mosaicgpu.language.values import scalar_operand
@@ -40,12 +40,12 @@ buffers = [0, 1]} {
   %4 = mg.constant {value = 128, dtype = i32} : i32
   mg.for %2, %3, %4 ({
   ^bb0(%5: i32):
-    %6 = mg.slice %0, %5 {starts = [none], sizes = [128]} : !mg.ref<128xf32, global, readonly, #memory1>
+    %6 = mg.ref.slice %0, %5 {starts = [none], sizes = [128]} : !mg.ref<128xf32, global, readonly, #memory1>
     %7 = mg.load %6 {layout = #layout0} : !mg.array<128xf32, #layout0>
     %8 = mg.constant {value = 2.0, dtype = f32} : f32
     %9 = mg.broadcast %8 {shape = [128], layout = #layout0} : !mg.array<128xf32, #layout0>
     %10 = mg.multiply %7, %9 : !mg.array<128xf32, #layout0>
-    %11 = mg.slice %1, %5 {starts = [none], sizes = [128]} : !mg.ref<128xf32, global, #memory1>
+    %11 = mg.ref.slice %1, %5 {starts = [none], sizes = [128]} : !mg.ref<128xf32, global, #memory1>
     mg.store %11, %10
   })
 }

@@ -10,7 +10,8 @@ import pytest
 import mosaicgpu as mg
 from mosaicgpu.kernels import hopper_matmul, matmul
 from mosaicgpu.kernels.dense import choose_tiling
-from tests.support import assert_same, bf16, f16, f32, refused, small_integers, spec
+from mosaicgpu.testing import assert_same
+from tests.support import bf16, f16, f32, refused, small_integers, spec
 
 ORDERS = list(itertools.product([False, True], repeat=2))
 

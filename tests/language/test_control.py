@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import mosaicgpu as mg
-from tests.support import assert_same, compiled, f32, i32, refused, run, small_integers, spec
+from mosaicgpu.testing import assert_same
+from tests.support import compiled, f32, i32, refused, run, small_integers, spec
 
 BIG = 2**31 - 1
 

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import mosaicgpu as mg
-from tests.support import assert_same, bf16, compiled, i32, patterns, refused, run, spec
+from mosaicgpu.testing import assert_same
+from tests.support import bf16, compiled, i32, patterns, refused, run, spec
 
 X = np.arange(6 * 40 * 64, dtype=np.int32).reshape(6, 40, 64)
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import mosaicgpu as mg
-from tests.support import assert_same, compiled, i32, refused, run, spec
+from mosaicgpu.testing import assert_same
+from tests.support import compiled, i32, refused, run, spec
 
 X = np.random.default_rng(0).integers(0, 1000, (6, 256), np.int32)
 ROW = mg.Buffer((256,), i32)

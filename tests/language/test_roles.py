@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import mosaicgpu as mg
-from tests.support import assert_same, compiled, i32, refused, run, spec
+from mosaicgpu.testing import assert_same
+from tests.support import compiled, i32, refused, run, spec
 
 X = np.arange(4 * 512, dtype=np.int32).reshape(4, 512)
 

@@ -8,7 +8,8 @@ import pytest
 
 import mosaicgpu as mg
 from mosaicgpu.language.promotion import promote
-from tests.support import assert_same, bf16, compiled, f16, f32, i32, op_names, refused, run, small_integers, spec
+from mosaicgpu.testing import assert_same
+from tests.support import bf16, compiled, f16, f32, i32, op_names, refused, run, small_integers, spec
 
 FLOATS = [f32, bf16, f16]
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
@@ -260,16 +261,14 @@ def test_mismatched_layouts_show_where_each_came_from():
         (lambda v, x: range(mg.block_index(0)), "mg.loop"),  # <-
         (lambda v, x: np.asarray(v), "only known on the device"),  # <-
         (lambda v, x: jnp.exp(v), "function of JAX's"),  # <-
-        (lambda v, x: jnp.where(v > 0, v, 0), "mg.where"),  # <-
+        (lambda v, x: jnp.where(v > 0, v, 0), "mg.map"),  # <-
         (lambda v, x: x.sum(), "is a ref, not a value"),  # <-
         (lambda v, x: v & 1, "takes integers or bools"),  # <-
-        (lambda v, x: v // 2, "takes integers"),  # <-
+        (lambda v, x: v << 2, "takes integers"),  # <-
         (lambda v, x: v.astype(np.int8) + 300, "300 does not fit in int8"),  # <-
         (lambda v, x: v.astype(np.float64), "no element type 'float64'"),  # <-
         (lambda v, x: v.sum(axis=2), "distinct axes"),  # <-
-        (lambda v, x: v[:, 2:10], "would move data between threads"),  # <-
-        (lambda v, x: v[0], "static slices"),  # <-
-        (lambda v, x: v**0.5, "exponent must be a Python integer"),  # <-
+        (lambda v, x: 2 ** v.astype(i32), "exponent must be a Python integer"),  # <-
         (lambda v, x: x.load(mg.Layout.strided((64, 64), warps=8)), "over 8 warps"),  # <-
         (lambda v, x: x.load("wgmma"), "Expected an `mg.Layout`"),  # <-
         (lambda v, x: mg.zeros((1 << 20, 1 << 20)), "Each thread would hold"),  # <-

@@ -1,15 +1,18 @@
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
+from mosaicgpu import testing
 from mosaicgpu.layouts.memory import Start
 from mosaicgpu.layouts.transforms import memory_layout
-from tests import strategies
-from tests.support import bf16, f32
+from mosaicgpu.layouts.views import bitcast_view, reshaped_view
+from tests.support import bf16, reshapes
 
-DTYPES = st.sampled_from([np.int8, bf16, f32])
+DTYPES = testing.dtypes(wide=True)
 
 
 def addresses(memory, base=0):
@@ -18,10 +21,12 @@ def addresses(memory, base=0):
 
 @given(st.data())
 def test_transforms_place_bytes_as_numpy_does(data):
-    buffer = data.draw(strategies.buffers(data.draw(strategies.shapes()), data.draw(DTYPES)))
+    buffer = data.draw(testing.buffers(data.draw(testing.shapes()), data.draw(DTYPES)))
     memory = memory_layout(buffer)
-    np.testing.assert_array_equal(addresses(memory), strategies.stored_bytes(buffer))
-    assert sorted(addresses(memory).ravel()) == list(range(0, memory.nbytes, memory.itemsize))
+    np.testing.assert_array_equal(addresses(memory), (testing.addresses(buffer) * buffer.dtype.itemsize))
+    assert sorted(addresses(memory).ravel()) == list(
+        range(0, math.prod(buffer.shape) * memory.itemsize, memory.itemsize)
+    )
 
 
 @pytest.mark.parametrize(("width", "units"), [(128, [0, 1, 2, 3, 4, 5, 6, 7]), (64, [0, 0, 1, 1, 2, 2, 3, 3])])
@@ -33,7 +38,7 @@ def test_swizzles_move_the_first_unit_of_each_row(width, units):
 @settings(max_examples=400)
 @given(st.data())
 def test_a_window_shows_its_parents_bytes_or_is_refused(data):
-    buffer = data.draw(strategies.buffers(data.draw(strategies.shapes(most=1024)), data.draw(DTYPES)))
+    buffer = data.draw(testing.buffers(data.draw(testing.shapes(max_size=1024)), data.draw(DTYPES)))
     memory, axis = memory_layout(buffer), data.draw(st.integers(0, len(buffer.shape) - 1))
     extent = buffer.shape[axis]
     size = data.draw(st.integers(1, extent))
@@ -45,9 +50,48 @@ def test_a_window_shows_its_parents_bytes_or_is_refused(data):
         return
     for first in range(start.constant, extent - size + 1, start.step or extent):
         base = memory.axis_offset(axis, first)
-        expected = strategies.stored_bytes(buffer).take(range(first, first + size), axis)
+        expected = (testing.addresses(buffer) * buffer.dtype.itemsize).take(range(first, first + size), axis)
         np.testing.assert_array_equal(addresses(window, base), expected)
         assert base % window.alignment == 0
+
+
+@settings(max_examples=400)
+@given(st.data())
+def test_views_compose(data):
+    """Any chain of views shows the addresses that the same chain shows of an array of addresses."""
+    buffer = data.draw(testing.buffers(data.draw(testing.shapes(max_size=1024)), data.draw(DTYPES)))
+    memory, base = memory_layout(buffer), 0
+    bits = testing.addresses(buffer) * memory.bits  # Where each element's first bit lies.
+    for view in data.draw(st.lists(st.sampled_from(["slice", "transpose", "reshape", "bitcast"]), max_size=4)):
+        try:
+            if view == "slice":
+                axis = data.draw(st.integers(0, bits.ndim - 1))
+                size = data.draw(st.sampled_from([n for n in range(1, 1025) if bits.shape[axis] % n == 0][::-1]))
+                first = size * data.draw(st.integers(0, bits.shape[axis] // size - 1))
+                memory, base = memory.window(axis, Start(first), size), base + memory.axis_offset(axis, first)
+                bits = bits.take(range(first, first + size), axis)
+            elif view == "transpose":
+                axes = data.draw(st.permutations(range(bits.ndim)))
+                memory, bits = memory.transpose(axes), bits.transpose(axes)
+            elif view == "reshape":
+                memory = reshaped_view(memory, data.draw(reshapes(bits.shape)))
+                bits = bits.reshape(memory.shape)
+            else:
+                old, memory = memory, bitcast_view(memory, data.draw(st.sampled_from([4, 8, 16, 32, 64])))
+                pieces = (bits[..., None] + np.arange(0, old.bits, 4)).reshape(*memory.shape, -1)
+                assert (pieces == pieces[..., :1] + np.arange(0, memory.bits, 4)).all()
+                bits, base = pieces[..., 0], base * memory.per_byte // old.per_byte
+        except mg.LayoutError:
+            continue
+        np.testing.assert_array_equal(addresses(memory, base) * 8 // memory.per_byte, bits)
+        assert base % memory.alignment == 0
+
+
+@given(st.data())
+def test_a_plain_buffer_takes_any_shape(data):
+    shape = data.draw(testing.shapes())
+    view = reshaped_view(memory_layout(mg.Buffer(shape, np.int8)), data.draw(reshapes(shape)))
+    assert list(addresses(view).ravel()) == list(range(math.prod(shape)))
 
 
 @pytest.mark.parametrize(

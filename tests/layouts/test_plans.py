@@ -1,16 +1,20 @@
+import collections
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
+from mosaicgpu import testing
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.boxes import plan_boxes
+from mosaicgpu.layouts.exchange import plan_exchange
 from mosaicgpu.layouts.memory import Start
 from mosaicgpu.layouts.operands import Operand, plan_operand
 from mosaicgpu.layouts.transfer import plan_transfer
 from mosaicgpu.layouts.transforms import memory_layout
-from tests import strategies
 from tests.support import bf16, f32
 
 WGMMA = mg.Layout.wgmma()
@@ -34,7 +38,10 @@ def bytes_moved(plan, address, corner, thread, itemsize):
 
 
 def check_plan(layout, buffer):
-    plan, address = plan_transfer(layout, memory_layout(buffer), shared=True), strategies.stored_bytes(buffer)
+    plan, address = (
+        plan_transfer(layout, memory_layout(buffer), matrices=True),
+        (testing.addresses(buffer) * buffer.dtype.itemsize),
+    )
     assert sorted(r for corner in plan.corners for r in plan.registers(corner)) == list(layout.offsets(buffer.shape))
     for thread in (0, 1, 6, 31, 45, 90, 127):
         for corner in plan.corners:
@@ -46,10 +53,10 @@ def check_plan(layout, buffer):
 @settings(max_examples=200)
 @given(st.data())
 def test_any_plan_moves_each_register_to_its_elements_bytes(data):
-    shape = data.draw(st.one_of(strategies.shapes(), st.sampled_from([(64, 48), (64, 64), (192, 16)])))
-    options = [strategies.layouts(shape)] + [st.just(WGMMA)] * (shape in [(64, 48), (64, 64), (192, 16)])
+    shape = data.draw(st.one_of(testing.shapes(), st.sampled_from([(64, 48), (64, 64), (192, 16)])))
+    options = [testing.layouts(shape)] + [st.just(WGMMA)] * (shape in [(64, 48), (64, 64), (192, 16)])
     dtype = data.draw(st.sampled_from([np.int8, bf16, f32, np.int64]))
-    check_plan(data.draw(st.one_of(options)), data.draw(strategies.buffers(shape, dtype)))
+    check_plan(data.draw(st.one_of(options)), data.draw(testing.buffers(shape, dtype)))
 
 
 @pytest.mark.parametrize(
@@ -72,10 +79,62 @@ def test_the_widest_instruction_is_found(layout, buffer, kind, nbytes):
     assert (plan.kind, len(plan.offsets) * buffer.dtype.itemsize) == (kind, nbytes)
 
 
+def counted_conflicts(layout, buffer, warps):
+    """Lists the words that each request touches, from the bytes that each thread moves, and counts them by bank."""
+    plan, itemsize = plan_transfer(layout, memory_layout(buffer), matrices=True), buffer.dtype.itemsize
+    address, worst = testing.addresses(buffer) * itemsize, 0
+    for corner, warp in itertools.product(plan.corners, range(warps)):
+        threads = range(32 * warp, 32 * warp + 32)
+        moved = np.array([[address[layout.element(r, thread)] for r in plan.registers(corner)] for thread in threads])
+        if plan.kind == "vector":  # As many lanes as fill 128 bytes.
+            requests = moved.reshape(max(1, len(plan.offsets) * itemsize // 4), -1)
+        else:  # One matrix: a 32-bit register of every lane.
+            requests = moved.reshape(32, -1, 4 // itemsize).transpose(1, 0, 2)
+        for request in requests:
+            words = {first // 4 + word for first in request.ravel() for word in range(max(1, itemsize // 4))}
+            worst = max(worst, *collections.Counter(word % 32 for word in words).values())
+    return worst - 1
+
+
+@settings(max_examples=200)
+@given(st.data())
+def test_predicted_bank_conflicts_equal_a_count(data):
+    shape = data.draw(st.one_of(testing.shapes(), st.sampled_from([(64, 48), (64, 64), (32, 32)])))
+    options = [testing.layouts(shape)] + [st.just(WGMMA)] * (shape in [(64, 48), (64, 64)])
+    layout = data.draw(st.one_of(options))
+    buffer = data.draw(testing.buffers(shape, data.draw(st.sampled_from([f32, np.int8, bf16, np.int64]))))
+    assert mg.bank_conflicts(layout, buffer) == counted_conflicts(layout, buffer, 4)
+
+
+@pytest.mark.parametrize(
+    ("layout", "buffer", "conflicts"),
+    [
+        (mg.Layout.blocked((1, 1), (32, 1), (1, 4)), mg.Buffer((32, 32), f32), 31),
+        (mg.Layout.blocked((1, 1), (32, 1), (4, 1)), mg.Buffer((128, 33), f32), 0),
+        (mg.Layout.blocked((1, 1), (1, 32), (4, 1)), mg.Buffer((32, 32), f32), 0),
+        (WGMMA, mg.Buffer((64, 64), bf16), 7),
+        (WGMMA, mg.Buffer((64, 72), bf16), 0),
+        (WGMMA, SWIZZLED((64, 64), bf16), 0),
+    ],
+)
+def test_well_known_bank_conflicts(layout, buffer, conflicts):
+    assert mg.bank_conflicts(layout, buffer) == conflicts
+
+
+@settings(max_examples=100)
+@given(st.data())
+def test_an_exchange_between_any_two_layouts_has_at_most_two_way_conflicts(data):
+    shape, dtype = data.draw(testing.shapes()), np.dtype(data.draw(st.sampled_from([f32, bf16, np.int8, np.int64])))
+    sides = [data.draw(testing.layouts(shape)) for _ in range(2)]
+    plan = plan_exchange(*sides, shape, dtype)
+    for side in sides:
+        assert counted_conflicts(plan.in_line(side), mg.Buffer(plan.memory.shape, dtype), 4) <= 1
+
+
 @pytest.mark.parametrize(("start", "vector"), [(Start(0), 4), (Start(2), 2), (Start(0, 1), 1), (Start(4, 8), 4)])
 def test_vectors_are_as_wide_as_the_slices_known_alignment(start, vector):
     memory = memory_layout(mg.Buffer((1024,), f32)).window(0, start, 512)
-    assert len(plan_transfer(mg.Layout.strided((512,), vector=4), memory, shared=False).offsets) == vector
+    assert len(plan_transfer(mg.Layout.strided((512,), vector=4), memory, matrices=False).offsets) == vector
 
 
 @pytest.mark.parametrize(

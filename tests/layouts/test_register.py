@@ -1,14 +1,16 @@
 import collections
 import itertools
+import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
-from mosaicgpu.layouts.register import copy_bits, default_layout, merge_layouts, register_count
-from tests import strategies
+from mosaicgpu import testing
+from mosaicgpu.layouts.register import copy_bits, default_layout, merge_layouts, register_count, reshaped
+from tests.support import WARPS, reshapes
 
 
 def held(layout, shape, thread):
@@ -54,7 +56,7 @@ def test_layouts_that_place_elements_alike_are_equal():
 
 def test_sliced_layouts_merge_into_their_parent():
     wgmma = mg.Layout.wgmma()
-    rows, cols = wgmma.reduce(1), wgmma.reduce(0)
+    rows, cols = mg.Layout.wgmma_rows(), mg.Layout.wgmma_columns()
     assert held(rows, (64,), 37) == {(17,), (25,)}
     assert held(cols, (16,), 37) == {(2,), (3,), (10,), (11,)}
     assert merge_layouts(rows.expand(1), cols.expand(0)) == wgmma
@@ -62,12 +64,45 @@ def test_sliced_layouts_merge_into_their_parent():
 
 @given(st.data())
 def test_each_element_has_exactly_one_owner(data):
-    shape = data.draw(strategies.shapes(most=1024))
-    layout = data.draw(st.one_of(strategies.layouts(shape), st.just(default_layout(shape, 4))))
-    owners = [thread for thread in range(128) if not thread & copy_bits(layout)]
+    shape, warps = data.draw(testing.shapes(ranks=range(6), max_size=1024)), data.draw(WARPS)
+    layout = data.draw(st.one_of(testing.layouts(shape, warps=warps), st.just(default_layout(shape, warps))))
+    owners = [thread for thread in range(32 * warps) if not thread & copy_bits(layout, warps)]
     counts = collections.Counter(element for thread in owners for element in held(layout, shape, thread))
     assert counts == dict.fromkeys(np.ndindex(shape), 1)
     assert register_count(layout, shape) == len(held(layout, shape, 0))
+    assert sorted(testing.elements(layout, shape, warps=warps)[owners].ravel()) == list(range(len(counts)))
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_transposes_and_reshapes_keep_each_element_in_its_thread(data):
+    shape = data.draw(testing.shapes(max_size=1024))
+    layout, axes = data.draw(testing.layouts(shape)), data.draw(st.permutations(range(len(shape))))
+    before = np.sort(testing.elements(layout, shape))
+    numbers = np.arange(math.prod(shape)).reshape(shape).transpose(axes)
+    assert (np.sort(numbers.ravel()[testing.elements(layout.transpose(axes), numbers.shape)]) == before).all()
+
+    new = data.draw(reshapes(shape))
+    if (result := reshaped(layout, shape, new)) is None:
+        assert math.prod(shape).bit_count() > 1
+    else:
+        assert (np.sort(testing.elements(result, new)) == before).all()
+
+
+@pytest.mark.parametrize(("dtype", "run"), [(np.float32, 1), (np.float16, 2), (np.int8, 4)])
+def test_operand_layouts_are_the_manuals(dtype, run):
+    for thread in range(128):
+        warp, lane = divmod(thread, 32)
+        rows = [16 * warp + lane // 4 + 8 * half for half in (0, 1)]
+        cols = [run * (4 * half + lane % 4) + i for half in (0, 1) for i in range(run)]
+        assert held(mg.Layout.wgmma_operand(dtype), (64, 8 * run), thread) == set(itertools.product(rows, cols))
+
+
+def test_the_transposed_wgmma_layout_mirrors_each_8x8_block():
+    for thread in range(128):
+        plain = held(mg.Layout.wgmma(), (64, 16), thread)
+        mirrored = {(r // 8 * 8 + c % 8, c // 8 * 8 + r % 8) for r, c in plain}
+        assert held(mg.Layout.wgmma_transposed(), (64, 16), thread) == mirrored
 
 
 @pytest.mark.parametrize(

@@ -8,34 +8,34 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
-from tests import strategies
-from tests.support import assert_same, bf16, f32, i32, patterns, run, spec
+from mosaicgpu import testing
+from mosaicgpu.testing import assert_same
+from tests.support import WARPS, WHOLE_WORDS, i32, run, spec
 
-DTYPES = st.sampled_from([bf16, f32, np.int8, bool])
+DTYPES = testing.dtypes()
 
 
 @settings(max_examples=40)
 @given(st.data())
 def test_a_value_stored_in_one_layout_loads_in_any_other(data):
-    shape, dtype = data.draw(strategies.shapes()), data.draw(DTYPES)
-    warps = data.draw(st.sampled_from([4, 1, 8]))
-    first, second, third = (data.draw(strategies.layouts(shape, warps)) for _ in range(3))
-    buffer = data.draw(strategies.buffers(shape, dtype))
+    shape, dtype, warps = data.draw(WHOLE_WORDS), data.draw(DTYPES), data.draw(WARPS)
+    first, second, third = (data.draw(testing.layouts(shape, warps=warps)) for _ in range(3))
+    buffer = data.draw(testing.buffers(shape, dtype))
 
     def body(x, out):
         s = mg.smem(buffer)
         s[...] = x.load(first)
         out[...] = s.load(second).to_layout(third)
 
-    x = patterns(shape, dtype)
+    x = testing.random_array(shape, dtype)
     assert_same(run(body, spec(shape, dtype), x, warps=warps), x)
 
 
 @settings(max_examples=40)
 @given(st.data())
 def test_reductions_and_iotas_in_any_layout(data):
-    shape = data.draw(strategies.shapes(most=2048))
-    layout = data.draw(strategies.layouts(shape))
+    shape = data.draw(testing.shapes(max_size=2048))
+    layout = data.draw(testing.layouts(shape))
     axes = tuple(data.draw(st.sets(st.integers(0, len(shape) - 1), min_size=1)))
 
     def body(x, out):

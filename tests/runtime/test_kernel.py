@@ -10,7 +10,8 @@ from jax.sharding import PartitionSpec as P
 import mosaicgpu as mg
 from mosaicgpu.nvvm import ptxas
 from mosaicgpu.runtime import compiled as compiled_module
-from tests.support import assert_same, compiled, i32, refused, run, spec
+from mosaicgpu.testing import assert_same
+from tests.support import compiled, i32, refused, run, spec
 
 X = np.arange(256, dtype=np.float32)
 
@@ -173,7 +174,7 @@ def test_a_body_can_be_a_partial():
         ({"warps": 33}, "at most 32 warps"),
         ({"arch": "sm_90"}, "no architecture 'sm_90'"),
         ({"out_shape": (256,)}, "must hold `jax.ShapeDtypeStruct"),
-        ({"out_shape": ()}, "at least one output"),
+        ({"out_shape": ()}, "1 input and 0 output refs"),
         ({"out_shape": spec((256,), np.complex64)}, "no element type 'complex64'"),
         ({"input_output_aliases": {0: 1}}, "distinct outputs"),
         ({"input_output_aliases": {1: 0}}, "names input 1"),

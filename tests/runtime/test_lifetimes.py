@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import mosaicgpu as mg
-from tests.support import assert_same, spec
+from mosaicgpu.testing import assert_same
+from tests.support import spec
 
 ROOT = Path(__file__).parents[2]
 X = np.arange(8 * 64, dtype=np.float32).reshape(8, 64)

@@ -1,5 +1,35 @@
 """Every op, filed by family. Each states its checks, what is known of its results, and its effects."""
 
-from mosaicgpu.dialect.ops import arithmetic, arrays, control, grid, memory, rings, roles, sync, tma, wgmma
+from mosaicgpu.dialect.ops import (
+    access,
+    arithmetic,
+    arrays,
+    control,
+    custom,
+    debug,
+    grid,
+    memory,
+    reductions,
+    rings,
+    roles,
+    sync,
+    tma,
+    wgmma,
+)
 
-__all__ = ["arithmetic", "arrays", "control", "grid", "memory", "rings", "roles", "sync", "tma", "wgmma"]
+__all__ = [
+    "access",
+    "arithmetic",
+    "arrays",
+    "control",
+    "custom",
+    "debug",
+    "grid",
+    "memory",
+    "reductions",
+    "rings",
+    "roles",
+    "sync",
+    "tma",
+    "wgmma",
+]

@@ -8,10 +8,21 @@ from dataclasses import replace
 
 from mosaicgpu.dialect.affine import Affine, affine_of, note_affine, unknown
 from mosaicgpu.dialect.ir import Op, OpKind, Scope, Value, define
-from mosaicgpu.dialect.ops.checks import check_index, layout_mismatch
-from mosaicgpu.dialect.types import ArrayType, scalar_type
-from mosaicgpu.dtypes import BOOL, DType, is_float, is_integer
-from mosaicgpu.errors import KernelError
+from mosaicgpu.dialect.ops.checks import check_index, common_type
+from mosaicgpu.dialect.types import ArrayType, array_type, scalar_type
+from mosaicgpu.dtypes import BOOL, F32, DType, bit_width, integer_range, is_float, is_integer, is_storage_only
+from mosaicgpu.errors import KernelError, LayoutError
+
+# The functions of `mg.math`, by their names in C, with the number of operands of each.
+MATH_FUNCTIONS = {
+    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt", "cbrt"), 1),
+    **dict.fromkeys(
+        ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), 1
+    ),
+    **dict.fromkeys(("erf", "erfc", "erfinv", "lgamma", "floor", "ceil", "rint", "round"), 1),
+    **dict.fromkeys(("pow", "atan2", "fmod"), 2),
+}
+APPROXIMATE_FUNCTIONS = ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "tanh", "erf")
 
 _DOMAINS: dict[str, Callable[[DType], bool]] = {
     "any values": lambda dtype: True,
@@ -22,21 +33,12 @@ _DOMAINS: dict[str, Callable[[DType], bool]] = {
 }
 
 
-def _common_type(first: Value, *others: Value, dtypes: bool = True) -> ArrayType:
-    for other in others:
-        if other.array.shape != first.array.shape or (dtypes and other.array.dtype != first.array.dtype):
-            raise KernelError(f"Elementwise operands must have one type, but they are {first.type} and {other.type}.")
-        if other.array.layout != first.array.layout:
-            raise layout_mismatch(first, other)
-    return first.array
-
-
 def _elementwise(name: str, arity: int, domain: str, result: DType | None = None) -> OpKind:
     def check(scope: Scope, *operands: Value) -> ArrayType:
         if len(operands) != arity:
             raise KernelError(f"mg.{name} takes {arity} operands, not {len(operands)}.")
-        common = _common_type(*operands)
-        if not _DOMAINS[domain](common.dtype):
+        common = common_type(*operands)
+        if is_storage_only(common.dtype) or not _DOMAINS[domain](common.dtype):
             raise KernelError(f"`{name}` takes {domain}, but got {common}.", hint="convert it with `.astype`.")
         return common if result is None else replace(common, dtype=result)
 
@@ -46,10 +48,14 @@ def _elementwise(name: str, arity: int, domain: str, result: DType | None = None
 negative = _elementwise("negative", 1, "numbers")
 absolute = _elementwise("absolute", 1, "any values")
 invert = _elementwise("invert", 1, "integers or bools")
+population_count = _elementwise("population_count", 1, "integers")
+leading_zeros = _elementwise("leading_zeros", 1, "integers")
 add = _elementwise("add", 2, "any values")
 subtract = _elementwise("subtract", 2, "numbers")
 multiply = _elementwise("multiply", 2, "any values")
 divide = _elementwise("divide", 2, "floats")
+approximate_divide = _elementwise("approximate_divide", 2, "floats")
+fma = _elementwise("fma", 3, "floats")
 floor_divide = _elementwise("floor_divide", 2, "integers")
 remainder = _elementwise("remainder", 2, "integers")
 minimum = _elementwise("minimum", 2, "any values")
@@ -67,18 +73,49 @@ less_equal = _elementwise("less_equal", 2, "any values", BOOL)
 
 @define("mg.select", pure=True)
 def select(scope: Scope, condition: Value, if_true: Value, if_false: Value) -> ArrayType:
-    if _common_type(condition, if_true, dtypes=False).dtype != BOOL:
+    if common_type(condition, if_true, dtypes=False).dtype != BOOL:
         raise KernelError(f"The condition of `where` must be bool, but it is {condition.type}.")
-    return _common_type(if_true, if_false)
+    return common_type(if_true, if_false)
+
+
+@define("mg.math", pure=True)
+def math_(scope: Scope, *operands: Value, function: str, approx: bool = False) -> ArrayType:
+    if MATH_FUNCTIONS.get(function) != len(operands) or (approx and function not in APPROXIMATE_FUNCTIONS):
+        raise KernelError(f"There is no {'approximate ' * approx}function {function!r} of {len(operands)} operands.")
+    if (common := common_type(*operands)).dtype != F32:
+        raise KernelError(f"mg.math takes float32, but got {common}.")
+    return common
 
 
 @define("mg.cast", pure=True)
-def cast(scope: Scope, value: Value, *, dtype: DType) -> ArrayType:
+def cast(scope: Scope, value: Value, *, dtype: DType, saturate: bool = False) -> ArrayType:
+    """With `saturate`, what lies beyond the range of `dtype`, infinities too, becomes its nearest finite value."""
     return replace(value.array, dtype=dtype)
+
+
+@define("mg.bitcast", pure=True)
+def bitcast(scope: Scope, value: Value, *, dtype: DType) -> ArrayType:
+    """To a narrower type it adds a last axis, and to a wider one it takes that away. Low bits come first."""
+    source = value.array
+    old, new = bit_width(source.dtype), bit_width(dtype)
+    if BOOL in (source.dtype, dtype):
+        raise KernelError("A bool has no fixed bits to cast.", hint="convert it with `.astype`.")
+    if new < old:
+        return array_type((*source.shape, old // new), dtype, source.layout.expand(-1), scope.warps)
+    if new == old:
+        return replace(source, dtype=dtype)
+    if source.shape[-1:] != (new // old,) or source.layout.tile[-1] != 1:
+        raise LayoutError(
+            f"To make {dtype.name} of {source}, each thread must hold all of a last axis of {new // old}."
+        )
+    return ArrayType(source.shape[:-1], dtype, source.layout.reduce(-1))
 
 
 @define("mg.constant", pure=True)
 def constant(scope: Scope, *, value: bool | int | float, dtype: DType) -> ArrayType:
+    kind = float if is_float(dtype) else int if is_integer(dtype) else bool
+    if type(value) is not kind or (kind is int and value not in integer_range(dtype)):
+        raise KernelError(f"{value!r} is no constant of type {dtype.name}.")
     return scalar_type(dtype)
 
 
@@ -86,6 +123,8 @@ def constant(scope: Scope, *, value: bool | int | float, dtype: DType) -> ArrayT
 def multiple_of(scope: Scope, value: Value, *, multiple: int) -> ArrayType:
     check_index(value, "What `multiple_of` speaks of")
     known = affine_of(value)
+    if not 1 <= multiple < 2**63:
+        raise KernelError(f"A multiple is a positive 64-bit integer, not {multiple}.")
     if known.constant % math.gcd(known.step, multiple):
         raise KernelError(f"This value is never a multiple of {multiple}.")
     return value.array
@@ -108,7 +147,7 @@ def _integer_facts(*kinds: OpKind) -> Callable[[Callable[..., Affine | int]], No
 
 
 _integer_facts(constant)(lambda value, dtype: Affine(value))
-_integer_facts(cast)(lambda a, dtype: a)
+_integer_facts(cast)(lambda a, dtype, saturate=False: 1 if saturate else a)
 _integer_facts(negative)(lambda a: a * -1)
 _integer_facts(add)(lambda a, b: a + b)
 _integer_facts(subtract)(lambda a, b: a - b)

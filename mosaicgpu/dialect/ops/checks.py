@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from mosaicgpu.dialect.ir import Value
+from mosaicgpu.dialect.ir import Scope, Value
 from mosaicgpu.dialect.types import ArrayType, RefType, Space
-from mosaicgpu.dialect.windows import window_of
-from mosaicgpu.dtypes import BOOL, is_integer
+from mosaicgpu.dialect.windows import overrun, window_of
+from mosaicgpu.dtypes import BOOL, is_integer, is_storage_only
 from mosaicgpu.errors import KernelError, LayoutError, Location
 
 MAX_PENDING = 63
 
 
 def check_index(value: Value, what: str) -> None:
-    if value.array.shape or not is_integer(value.array.dtype):
-        raise KernelError(f"{what} must be an integer scalar, but it is {value.type}.")
+    if value.array.shape or not is_integer(value.array.dtype) or is_storage_only(value.array.dtype):
+        raise KernelError(f"{what} must be an integer scalar of 8 bits or more, but it is {value.type}.")
 
 
 def check_condition(value: Value) -> None:
@@ -43,9 +43,28 @@ def check_writable(value: Value) -> None:
         )
 
 
+def check_inside(scope: Scope, ref: Value, hint: str) -> None:
+    window = window_of(ref)
+    for axis, (size, extent) in enumerate(zip(window.sizes, window.root.ref.shape, strict=True)):
+        if scope.certain and (first := overrun(window.start(axis), size, extent)) is not None:
+            raise KernelError(
+                f"This access reaches {first}:{first + size} along axis {axis} of {window.name}, {window.root.type}.",
+                hint=hint,
+            )
+
+
+def common_type(first: Value, *others: Value, dtypes: bool = True) -> ArrayType:
+    for other in others:
+        if other.array.shape != first.array.shape or (dtypes and other.array.dtype != first.array.dtype):
+            raise KernelError(f"Elementwise operands must have one type, but they are {first.type} and {other.type}.")
+        if other.array.layout != first.array.layout:
+            raise layout_mismatch(first, other)
+    return first.array
+
+
 def layout_origin(value: Value) -> Location | None:
     """The line that chose the layout which has flowed into `value`."""
-    while value.op is not None and not value.op.regions:
+    while value.op is not None and (value.op.pure or not value.op.regions):
         arrays = [v for v in value.op.operands if isinstance(v.type, ArrayType) and v.type.shape]
         if not arrays or ("layout" in value.op.attributes and "shape" not in value.op.attributes):
             break

@@ -26,15 +26,10 @@ def trip_count(start: Value, stop: Value, step: Value) -> int | None:
     return None if distance is None or not stride else max(0, -(-distance // stride))
 
 
-def loop_region(parent: Region, start: Value, stop: Value, step: Value, location: Location | None) -> Region:
-    """The body of `mg.for`, with its index as the first argument."""
-    _check_range(start, stop, step)
-    trips, stride = trip_count(start, stop, step), affine_of(step)
-    body = nested_region(parent, certain=bool(trips))
-    index = body.add_argument(start.type, location)
-    trip = Symbol(index, trips or None, body)
-    index.affine = affine_of(start) + Affine.of(trip, stride.static or stride.multiple)
-    return body
+def _carrying(region: Region, carried: Sequence[Value]) -> Region:
+    for value in carried:
+        region.add_argument(value.type, value.location)
+    return region
 
 
 def _check_range(start: Value, stop: Value, step: Value) -> None:
@@ -70,6 +65,19 @@ def for_(scope: Scope, start: Value, stop: Value, step: Value, *initial: Value, 
     return _carried(initial, body.arguments[1:], body.yields)
 
 
+@for_.regions
+def _(
+    parent: Region, position: int, location: Location | None, start: Value, stop: Value, step: Value, *initial: Value
+) -> Region:
+    _check_range(start, stop, step)
+    trips, stride = trip_count(start, stop, step), affine_of(step)
+    body = nested_region(parent, certain=bool(trips))
+    index = body.add_argument(start.type, location)
+    trip = Symbol(index, trips or None, body)
+    index.affine = affine_of(start) + Affine.of(trip, stride.static or stride.multiple)
+    return _carrying(body, initial)
+
+
 @define("mg.while")
 def while_(scope: Scope, *initial: Value, regions: tuple[Region, Region]) -> list[Type]:
     test, body = regions
@@ -84,3 +92,23 @@ def while_(scope: Scope, *initial: Value, regions: tuple[Region, Region]) -> lis
 def if_(scope: Scope, condition: Value, *, regions: tuple[Region, Region]) -> list[Type]:
     check_condition(condition)
     return _matching(regions[0].yields, regions[1].yields, "One branch returns", "the other returns")
+
+
+@define("mg.switch")
+def switch(scope: Scope, index: Value, *, regions: tuple[Region, ...]) -> list[Type]:
+    """An index outside the range of the branches takes the nearest."""
+    check_index(index, "The index of a switch")
+    for region in regions:
+        _matching(regions[0].yields, region.yields, "One branch returns", "another returns")
+    return [value.type for value in regions[0].yields]
+
+
+while_.regions(lambda parent, position, location, *initial: _carrying(nested_region(parent), initial))
+for _kind in (if_, switch):
+    _kind.regions(lambda parent, position, location, selector: nested_region(parent))
+
+
+@define("mg.optimization_barrier")
+def optimization_barrier(scope: Scope, *values: Value) -> list[Type]:
+    """Gives its operands back, with nothing known of them."""
+    return [value.array for value in values]

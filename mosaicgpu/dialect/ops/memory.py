@@ -1,22 +1,26 @@
-"""Shared-memory buffers, views of refs, and plain loads and stores."""
+"""Shared-memory buffers, and views of refs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from mosaicgpu.dialect.affine import Affine, affine_of
-from mosaicgpu.dialect.effects import Access
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
-from mosaicgpu.dialect.ops.checks import check_index, check_writable
-from mosaicgpu.dialect.types import ArrayType, RefType, Space, array_type
-from mosaicgpu.dialect.windows import Window, overrun, window_of
+from mosaicgpu.dialect.ops.checks import check_index, check_inside, check_space
+from mosaicgpu.dialect.types import RefType, Space
+from mosaicgpu.dialect.windows import overrun, window_of
+from mosaicgpu.dtypes import DType, bit_width
 from mosaicgpu.errors import KernelError, LayoutError
-from mosaicgpu.layouts import Buffer, Layout
-from mosaicgpu.layouts.transforms import memory_layout
+from mosaicgpu.layouts import Buffer, MemoryLayout, gf2
+from mosaicgpu.layouts.transforms import MAX_ALIGNMENT, memory_layout
+from mosaicgpu.layouts.views import bitcast_view, overlaid_view, reshaped_view
 
 T = TypeVar("T")
+
+MAX_VIEW_DEPTH = 32
 
 
 def shared_type(buffer: Buffer) -> RefType:
@@ -26,8 +30,13 @@ def shared_type(buffer: Buffer) -> RefType:
 
 
 @define("mg.smem", pure=True)
-def smem(scope: Scope, *, buffer: Buffer, name: str) -> RefType:
-    return shared_type(buffer)
+def smem(scope: Scope, *, buffer: Buffer, name: str, alignment: int = 1) -> RefType:
+    """`alignment` is in bytes, and counts where it is more than the buffer needs."""
+    if not gf2.is_power_of_two(alignment) or alignment > MAX_ALIGNMENT:
+        raise KernelError(f"An alignment is a power of two up to {MAX_ALIGNMENT}, not {alignment}.")
+    type = shared_type(buffer)
+    known = max(type.memory.alignment, alignment * type.memory.per_byte)
+    return replace(type, memory=replace(type.memory, alignment=known, row_alignment=known))
 
 
 def slice_starts(starts: Sequence[int | None], dynamic: Sequence[T]) -> Iterator[int | T]:
@@ -46,12 +55,14 @@ def bounds_slices(ref: Value, axis: int) -> bool:
     return ref.ref.space is Space.SHARED or window.sizes[window.axes[axis]] != window.root.ref.shape[window.axes[axis]]
 
 
-@define("mg.slice", pure=True)
+@define("mg.ref.slice", pure=True)
 def slice_(
     scope: Scope, ref: Value, *dynamic: Value, starts: tuple[int | None, ...], sizes: tuple[int | None, ...]
 ) -> RefType:
     """A start of None is the next operand. A size of None takes one element and drops the axis."""
     memory, name = ref.ref.memory, window_of(ref).name
+    if not len(starts) == len(sizes) == len(memory.shape) or starts.count(None) != len(dynamic):
+        raise KernelError(f"A slice of {name} needs a start and a size for each of its {len(memory.shape)} axes.")
     for start in dynamic:
         check_index(start, "A slice's start")
     for axis, (form, size, extent) in enumerate(zip(start_forms(starts, dynamic), sizes, memory.shape, strict=True)):
@@ -76,10 +87,10 @@ def _(op: Op) -> None:
     for axis, start, size in zip(parent.axes, start_forms(op["starts"], dynamic), op["sizes"], strict=True):
         starts[axis], sizes[axis] = parent.start(axis) + start, size or 1
     axes = tuple(axis for axis, size in zip(parent.axes, op["sizes"], strict=True) if size is not None)
-    op.result.window = Window(parent.root, tuple(starts), tuple(sizes), axes)
+    op.result.window = replace(parent, starts=tuple(starts), sizes=tuple(sizes), axes=axes)
 
 
-@define("mg.transpose", pure=True)
+@define("mg.ref.transpose", pure=True)
 def transpose(scope: Scope, ref: Value, *, axes: tuple[int, ...]) -> RefType:
     if sorted(axes) != list(range(len(ref.ref.shape))):
         raise KernelError(f"{axes} is no permutation of the axes of {window_of(ref).name}, {ref.type}.")
@@ -92,32 +103,43 @@ def _(op: Op) -> None:
     op.result.window = replace(parent, axes=tuple(parent.axes[axis] for axis in op["axes"]))
 
 
-def _check_inside(scope: Scope, ref: Value) -> None:
-    window = window_of(ref)
-    for axis, (size, extent) in enumerate(zip(window.sizes, window.root.ref.shape, strict=True)):
-        if scope.certain and (first := overrun(window.start(axis), size, extent)) is not None:
-            raise KernelError(
-                f"This access reaches {first}:{first + size} along axis {axis} of {window.name}, {window.root.type}.",
-                hint="keep plain accesses inside the array, with `mg.when` if need be. Only TMA clips at its edge.",
-            )
+def _reinterpreted(
+    scope: Scope, ref: Value, dtype: DType, wanted: str, view: Callable[[MemoryLayout], MemoryLayout]
+) -> RefType:
+    check_inside(scope, ref, "take this view of the whole array first, and then slice it.")
+    if len(list(window_of(ref).outwards())) > MAX_VIEW_DEPTH:
+        raise KernelError(f"Reshapes, bitcasts and reinterpretations of one ref nest at most {MAX_VIEW_DEPTH} deep.")
+    try:
+        return replace(ref.ref, dtype=dtype, memory=view(ref.ref.memory))
+    except LayoutError as error:
+        raise LayoutError(f"{window_of(ref).name}, {ref.type}, cannot be viewed as {wanted}. {error.message}") from None
 
 
-@define("mg.load", pure=True)
-def load(scope: Scope, ref: Value, *, layout: Layout) -> ArrayType:
-    _check_inside(scope, ref)
-    return array_type(ref.ref.shape, ref.ref.dtype, layout, scope.warps)
+@define("mg.ref.reshape", pure=True)
+def reshape(scope: Scope, ref: Value, *, shape: tuple[int, ...]) -> RefType:
+    if min(shape, default=1) < 1 or math.prod(shape) != math.prod(ref.ref.shape):
+        raise KernelError(f"{window_of(ref).name}, {ref.type}, does not have the elements of the shape {shape}.")
+    return _reinterpreted(scope, ref, ref.ref.dtype, f"the shape {shape}", lambda memory: reshaped_view(memory, shape))
 
 
-@define("mg.store")
-def store(scope: Scope, ref: Value, value: Value) -> None:
-    check_writable(ref)
-    _check_inside(scope, ref)
-    if (value.array.shape, value.array.dtype) != (ref.ref.shape, ref.ref.dtype):
-        raise KernelError(
-            f"A value of type {value.type} cannot be stored in {window_of(ref).name}, {ref.type}.",
-            hint="convert it with `.astype(ref.dtype)`." if value.array.shape == ref.ref.shape else None,
-        )
+@define("mg.ref.bitcast", pure=True)
+def bitcast(scope: Scope, ref: Value, *, dtype: DType) -> RefType:
+    return _reinterpreted(scope, ref, dtype, dtype.name, lambda memory: bitcast_view(memory, bit_width(dtype)))
 
 
-load.effects(lambda op: [Access(op.operands[0], writes=False, layout=op.result.array.layout)])
-store.effects(lambda op: [Access(op.operands[0], writes=True, layout=op.operands[1].array.layout)])
+@define("mg.ref.reinterpret", pure=True)
+def reinterpret(scope: Scope, ref: Value, *, buffer: Buffer, name: str | None = None) -> RefType:
+    """The bytes of `ref`, from its first, as another buffer."""
+    check_space(ref, Space.SHARED, "What is reinterpreted")
+    layout = shared_type(buffer).memory
+    return _reinterpreted(scope, ref, buffer.dtype, repr(buffer), lambda memory: overlaid_view(memory, layout))
+
+
+def _start_frame(op: Op) -> None:
+    source = window_of(op.operands[0])
+    op.result.name = op.result.name or source.root.name
+    op.result.window = replace(window_of(op.result), within=source)
+
+
+for _kind in (reshape, bitcast, reinterpret):
+    _kind.facts(_start_frame)

@@ -47,12 +47,12 @@ class Section:
         return self.end_warp - self.seats[0].first_warp
 
 
-def role_region(parent: Region, role: Role, location: Location | None) -> Region:
-    """A role's body, with the index of the copy as its argument."""
-    body = Region(replace(parent.scope, role=role), parent)
-    copy = body.add_argument(scalar_type(I32), location)
-    copy.affine = Affine.of(Symbol(copy, role.copies))
-    return body
+def check_budget(registers: int | None) -> None:
+    budgets = REGISTER_BUDGETS
+    if registers is not None and registers not in budgets:
+        raise ResourceError(
+            f"A register budget is a multiple of {budgets.step} from {budgets[0]} to {budgets[-1]}, not {registers}."
+        )
 
 
 def check_top_level(scope: Scope) -> None:
@@ -64,9 +64,21 @@ def check_top_level(scope: Scope) -> None:
 def specialize(scope: Scope, *, roles: tuple[Role, ...], regions: tuple[Region, ...]) -> None:
     """Runs each region on its role's warps. The block meets again before any later op."""
     check_top_level(scope)
-    if [region.scope.role for region in regions] != list(roles):
-        raise KernelError("Each role needs one region, traced for it.")
+    if [region.scope.role for region in regions] != list(roles) or any(region.yields for region in regions):
+        raise KernelError("Each role needs one region, which yields nothing.")
     plan_roles(roles, scope.launch)
+
+
+@specialize.regions
+def _(parent: Region, position: int, location: Location | None, *, roles: tuple[Role, ...]) -> Region:
+    """A role's body takes the index of its copy."""
+    check_top_level(parent.scope)
+    if position >= len(roles):
+        raise KernelError(f"There are {len(roles)} roles, and more regions.")
+    body = Region(replace(parent.scope, role=roles[position]), parent)
+    copy = body.add_argument(scalar_type(I32), location)
+    copy.affine = Affine.of(Symbol(copy, roles[position].copies))
+    return body
 
 
 specialize.effects(lambda op: [Publish()])

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from mosaicgpu.dialect.affine import Affine
 from mosaicgpu.dialect.effects import Access, Advance, Effect, Retire, Unit
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_pending, check_space, check_writable
@@ -41,6 +42,13 @@ def plan_copy(in_global: Value, in_shared: Value, shares: int = 1) -> Copy:
         raise LayoutError(f"TMA cannot copy between {names}. {error.message}", hint=error.hint) from None
 
 
+def _is_whole_array(root: Value) -> bool:
+    memory, frames = root.ref.memory, list(window_of(root).outwards())
+    dense = MemoryLayout.row_major(memory.shape, root.ref.dtype, 1)
+    in_order = all(n == 1 or a == b for n, a, b in zip(memory.shape, memory.digits, dense.digits, strict=True))
+    return in_order and all(w.sizes == w.root.ref.shape and set(w.starts) <= {Affine()} for w in frames)
+
+
 def _check_pair(scope: Scope, in_global: Value, in_shared: Value) -> None:
     window = window_of(in_global)
     array = window.root.ref
@@ -48,6 +56,16 @@ def _check_pair(scope: Scope, in_global: Value, in_shared: Value) -> None:
         raise KernelError(
             f"A TMA copy needs one shape and type at both ends, but {window.name} gives {in_global.type} "
             f"and {window_of(in_shared).name} gives {in_shared.type}."
+        )
+    if array.memory.bits < 8:
+        raise KernelError(
+            f"TMA moves whole bytes, but {window.name} is {array}.",
+            hint="pass `ref.bitcast(jnp.uint8)` of the whole array and of the buffer, and slice those.",
+        )
+    if not _is_whole_array(window.root):
+        raise KernelError(
+            f"TMA needs a whole array in row-major order, but this is a reshaped or bitcast part of {window.name}.",
+            hint="reshape or bitcast the whole array first, and then slice it.",
         )
     if not 1 <= len(array.shape) <= MAX_RANK or not 0 < min(array.shape) <= max(array.shape) <= MAX_EXTENT:
         raise KernelError(

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 from mosaicgpu.dialect.ir import Kernel
 from mosaicgpu.dialect.passes.accumulators import check_accumulators
 from mosaicgpu.dialect.passes.allocation import allocate_shared
@@ -11,17 +14,28 @@ from mosaicgpu.dialect.passes.phases import check_barrier_waits, check_store_wai
 from mosaicgpu.dialect.passes.slots import check_held_slots
 from mosaicgpu.dialect.verifier import verify
 
-__all__ = ["finalize"]
+__all__ = ["PASSES", "finalize"]
+
+
+def _check_phases(kernel: Kernel) -> None:
+    check_barrier_waits(kernel)
+    check_store_waits(kernel)
+    ring_uses(kernel)
+
+
+# In the order in which they run after tracing.
+PASSES: dict[str, Callable[[Kernel], object]] = {
+    "dead_code": remove_dead_code,
+    "accumulators": check_accumulators,
+    "phases": _check_phases,
+    "slots": check_held_slots,
+    "allocation": allocate_shared,
+    "hazards": insert_barriers,
+}
 
 
 def finalize(kernel: Kernel, *, auto_barriers: bool) -> None:
     """Readies a traced kernel for lowering, and raises the errors that only the whole of it shows."""
-    remove_dead_code(kernel)
-    check_accumulators(kernel)
-    check_barrier_waits(kernel)
-    check_store_waits(kernel)
-    ring_uses(kernel)
-    check_held_slots(kernel)
-    allocate_shared(kernel)
-    insert_barriers(kernel, only_for_scratch=not auto_barriers)
+    for run in (PASSES | {"hazards": functools.partial(insert_barriers, only_for_scratch=not auto_barriers)}).values():
+        run(kernel)
     verify(kernel)

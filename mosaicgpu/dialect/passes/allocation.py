@@ -10,10 +10,10 @@ from mosaicgpu.dialect.ir import Kernel, Op
 from mosaicgpu.dialect.ops import memory, rings, sync
 from mosaicgpu.errors import Location, ResourceError
 from mosaicgpu.layouts import Buffer
+from mosaicgpu.layouts.banks import LINE_BYTES
 from mosaicgpu.layouts.transforms import memory_layout
 
 BARRIER_BYTES = 8
-MAX_ALIGNMENT = 1024  # The period of the widest swizzle.
 
 
 @dataclass(frozen=True)
@@ -84,12 +84,12 @@ def _requests(op: Op) -> Iterator[tuple[object, Allocation]]:
         description = "".join(f"{n} {unit} x " for n, unit in ((copies, "copies"), (count, "stages")) if n > 1) + what
         return Allocation(name, description, op.location, item_bytes, alignment, count, copies)
 
-    def buffer_request(name: str, buffer: Buffer, count: int = 1) -> Allocation:
+    def buffer_request(name: str, buffer: Buffer, count: int = 1, alignment: int = 1) -> Allocation:
         layout = memory_layout(buffer)
-        return request(name, repr(buffer), layout.nbytes, layout.alignment, count)
+        return request(name, repr(buffer), layout.nbytes, max(layout.alignment // layout.per_byte, alignment), count)
 
     if op.kind is memory.smem:
-        yield op.result, buffer_request(op["name"], op["buffer"])
+        yield op.result, buffer_request(op["name"], op["buffer"], alignment=op["alignment"])
     elif op.kind is sync.barrier:
         yield op.result, request(op["name"], "barrier", BARRIER_BYTES, BARRIER_BYTES)
     elif op.kind is rings.ring:
@@ -100,4 +100,4 @@ def _requests(op: Op) -> Iterator[tuple[object, Allocation]]:
             yield (op.result, side), request(name, "barrier", BARRIER_BYTES, BARRIER_BYTES, op["stages"])
     for effect in op.effects():
         if isinstance(effect, Scratch):
-            yield scratch_key(op), request("scratch", f"exchange for {op.kind.name}", effect.nbytes, MAX_ALIGNMENT)
+            yield scratch_key(op), request("scratch", f"exchange for {op.kind.name}", effect.nbytes, LINE_BYTES)

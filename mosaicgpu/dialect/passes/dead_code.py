@@ -1,8 +1,9 @@
-"""Drops pure ops whose results nothing uses."""
+"""Drops pure ops whose results nothing uses, and the results of atomics that nothing uses."""
 
 from __future__ import annotations
 
 from mosaicgpu.dialect.ir import Kernel, Region, Value
+from mosaicgpu.dialect.ops import access
 
 
 def remove_dead_code(kernel: Kernel) -> None:
@@ -13,8 +14,11 @@ def _sweep(region: Region, used: set[Value]) -> None:
     used.update(region.yields)
     kept = []
     for op in reversed(region.ops):
-        if op.kind.pure and used.isdisjoint(op.results):
-            continue
+        if used.isdisjoint(op.results):
+            if op.pure:
+                continue
+            if op.kind is access.atomic:
+                op.attributes, op.results = {**op.attributes, "fetch": False}, ()
         kept.append(op)
         used.update(op.operands)
         for inner in op.regions:

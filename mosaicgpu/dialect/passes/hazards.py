@@ -24,7 +24,6 @@ from mosaicgpu.dialect.types import RefType, Space
 from mosaicgpu.dialect.windows import Window, window_of
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.register import copy_bits
-from mosaicgpu.targets import WARP_LANES
 
 MAX_WINDOWS = 32  # Of one buffer. Past this they count as the whole buffer, which keeps the pass linear.
 
@@ -40,6 +39,7 @@ class _Need(enum.Flag):
 class _Owners:
     """Accesses with equal owners touch each element of a buffer from the same thread."""
 
+    root: Value
     layout: Layout
     axes: tuple[int, ...]
     residues: tuple[Affine, ...]  # Of the window's starts, modulo the layout's tile.
@@ -51,6 +51,7 @@ class _Touched:
     writes: bool
     unit: Unit
     owners: _Owners | None = None
+    update: str | None = None
     synced: bool = False
     fence: _Need = _Need.NOTHING  # The fence that it still lacks, if the async proxy ever conflicts with its buffer.
     younger: int | None = None  # While it is in flight: the unit's commit groups since.
@@ -91,9 +92,9 @@ class _Flow(ForwardFlow[_Fact]):
             for effect in op.effects():
                 match effect:
                     case Access(ref=ref, unit=unit):
-                        self._last_access[window_of(ref).root] = position
+                        self._last_access[window_of(ref).buffer] = position
                         if unit is not Unit.THREADS:
-                            self._async_accesses[storage_of(window_of(ref).root)].append((op, effect))
+                            self._async_accesses[storage_of(window_of(ref).buffer)].append((op, effect))
                     case effects.Advance(barrier=barrier):
                         self._advancers[barrier].append(op)
                     case effects.Renew(ref=ref):
@@ -148,10 +149,10 @@ class _Flow(ForwardFlow[_Fact]):
 
     def _leaves_group(self, op: Op, fact: _Touched) -> bool:
         """Whether asynchronous work that this pass cannot follow from here may conflict with `fact`."""
-        storage = storage_of(fact.window.root)
+        storage = storage_of(fact.window.buffer)
         return any(
             (fact.writes or access.writes)
-            and (storage is not fact.window.root or not _same_group(other, op, fact.window.root))
+            and (storage is not fact.window.buffer or not _same_group(other, op, fact.window.buffer))
             for other, access in self._async_accesses[storage]
         )
 
@@ -162,7 +163,7 @@ class _Flow(ForwardFlow[_Fact]):
 
     def _renewed(self, op: Op, ref: Value, fact: _Touched) -> _Touched:
         """Slots that no op can touch again become one fact, so that an unrolled pipeline does not pile them up."""
-        root = fact.window.root
+        root = fact.window.buffer
         first = self._first_slot.get(storage_of(root))
         if first and (
             root is ref or (root.region is op.parent and self._last_access.get(root, 0) < self._position[op])
@@ -195,9 +196,9 @@ class _Flow(ForwardFlow[_Fact]):
         if access.unit is not Unit.THREADS:
             return _with(facts, _Touched(window, access.writes, access.unit, younger=0, issuer=id(op.scope.role)))
         fence = _Need.NOTHING
-        if any(access.writes or other.writes for _, other in self._async_accesses[storage_of(window.root)]):
+        if any(access.writes or other.writes for _, other in self._async_accesses[storage_of(window.buffer)]):
             fence = _Need.SHARED_FENCE if access.ref.ref.space is Space.SHARED else _Need.GLOBAL_FENCE
-        return _with(facts, _Touched(window, access.writes, access.unit, _owners(access), fence=fence))
+        return _with(facts, _Touched(window, access.writes, access.unit, _owners(access), access.update, fence=fence))
 
 
 def insert_barriers(kernel: Kernel, *, only_for_scratch: bool = False) -> None:
@@ -246,9 +247,11 @@ def _ordering(earlier: _Touched, later: Access, scope: Scope) -> _Need:
             return earlier.fence | _Need.SYNC
         if earlier.unit is Unit.TMA_STORE and later.unit is not Unit.WGMMA and earlier.issuer == id(scope.role):
             return _Need.NOTHING  # One thread issues both, and has waited.
+    elif earlier.update is not None and earlier.update == later.update:
+        return _Need.NOTHING
     elif earlier.owners is not None and earlier.owners == _owners(later):
         # Where threads hold copies, one of them stores and all of them load.
-        has_copies = copy_bits(earlier.owners.layout) & (scope.warps * WARP_LANES - 1)
+        has_copies = copy_bits(earlier.owners.layout, scope.warps)
         if not has_copies or (earlier.writes and later.writes):
             return _Need.NOTHING
     return _Need.NOTHING if earlier.synced else _Need.SYNC
@@ -259,14 +262,14 @@ def _owners(access: Access) -> _Owners | None:
         return None
     window = window_of(access.ref)
     residues = (window.start(axis).residue(tile) for axis, tile in zip(window.axes, access.layout.tile, strict=True))
-    return _Owners(access.layout, window.axes, tuple(residues))
+    return _Owners(window.root, access.layout, window.axes, tuple(residues))
 
 
 def _with(facts: _Facts, new: _Touched) -> _Facts:
-    same_buffer = {f for f in facts if isinstance(f, _Touched) and f.window.root is new.window.root} | {new}
+    same_buffer = {f for f in facts if isinstance(f, _Touched) and f.window.buffer is new.window.buffer} | {new}
     if len(same_buffer) <= MAX_WINDOWS:
         return facts | {new}
-    whole = window_of(new.window.root)
+    whole = window_of(new.window.buffer)
     merged = {replace(fact, window=whole) for fact in same_buffer}
     if len(merged) > MAX_WINDOWS // 2:
         merged = {replace(fact, owners=None) for fact in merged}
@@ -274,8 +277,12 @@ def _with(facts: _Facts, new: _Touched) -> _Facts:
 
 
 def _forgetting(fact: _Touched, region: Region) -> _Touched:
-    stale = fact.owners is not None and any(residue.varies_in(region) for residue in fact.owners.residues)
-    return replace(fact, window=fact.window.forgetting(region), owners=None if stale else fact.owners)
+    owners = fact.owners
+    if owners is not None:
+        frame = window_of(owners.root)
+        if frame.forgetting(region) != frame or any(residue.varies_in(region) for residue in owners.residues):
+            owners = None
+    return replace(fact, window=fact.window.forgetting(region), owners=owners)
 
 
 def _synced(facts: _Facts) -> _Facts:

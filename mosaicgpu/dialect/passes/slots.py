@@ -40,7 +40,7 @@ class _Flow(ForwardFlow[_Held]):
 
 
 def _rings_of(op: Op) -> list[Value]:
-    sources = [window_of(effect.ref).root.op for effect in op.effects() if isinstance(effect, Access)]
+    sources = [window_of(effect.ref).buffer.op for effect in op.effects() if isinstance(effect, Access)]
     taken = [source.operands[0] for source in sources if source is not None and source.kind is rings.acquire]
     return [op.operands[0]] if op.kind in (rings.acquire, rings.release) else taken
 

@@ -3,26 +3,44 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from llvmlite import ir
 
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import arithmetic
-from mosaicgpu.dtypes import BF16, F16, F32
+from mosaicgpu.dtypes import BF16, F16, bit_width
+from mosaicgpu.lowering import functions
 from mosaicgpu.lowering.context import Context, rule
-from mosaicgpu.lowering.fragmented import FragmentedArray
-from mosaicgpu.lowering.scalars import FUNCTIONS, Function, convert
-from mosaicgpu.nvvm.packing import elements, vector
+from mosaicgpu.lowering.conversions import convert
+from mosaicgpu.lowering.fragmented import FragmentedArray, map_distinct
+from mosaicgpu.lowering.scalars import FUNCTIONS, PAIRED
+from mosaicgpu.nvvm.packing import elements, in_groups, pack, unpack, vector
 from mosaicgpu.nvvm.types import constant, register_type
 
 
-def _elementwise(function: Function, context: Context, op: Op, *operands: FragmentedArray) -> FragmentedArray:
-    first, *others = operands
-    return first.map(op.result.array, functools.partial(function, context.emitter, first.type.dtype), *others)
+def _elementwise(name: str, context: Context, op: Op, *operands: FragmentedArray) -> FragmentedArray:
+    builder, (first, *others) = context.emitter.builder, operands
+    function = functools.partial(FUNCTIONS[name], context.emitter, first.type.dtype)
+    if name not in PAIRED or first.type.dtype not in (F16, BF16) or len(first.registers) == 1:
+        return first.map(op.result.array, function, *others)
+
+    def on_pairs(*pairs: Sequence[ir.Value]) -> list[ir.Value]:
+        return elements(builder, function(*(vector(builder, pair) for pair in pairs)))
+
+    return map_distinct(op.result.array, functools.partial(in_groups, 2, on_pairs), *operands)
 
 
-for _name, _function in FUNCTIONS.items():
-    rule(getattr(arithmetic, _name))(functools.partial(_elementwise, _function))
+for _name in FUNCTIONS:
+    rule(getattr(arithmetic, _name))(functools.partial(_elementwise, _name))
+
+
+@rule(arithmetic.math_)
+def _math(context: Context, op: Op, first: FragmentedArray, *others: FragmentedArray) -> FragmentedArray:
+    e, name = context.emitter, op["function"]
+    if op["approx"]:
+        return first.map(op.result.array, functools.partial(functions.approximate, e, name))
+    return first.map(op.result.array, functools.partial(functions.exact, e, name, op.location), *others)
 
 
 @rule(arithmetic.constant)
@@ -32,13 +50,25 @@ def _constant(context: Context, op: Op) -> FragmentedArray:
 
 @rule(arithmetic.cast)
 def _cast(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
-    e, source, target, values = context.emitter, array.type.dtype, op["dtype"], array.values
-    if source == F32 and target in (F16, BF16) and len(values) % 2 == 0:
-        # One instruction rounds and packs two neighbours, as a store or an MMA will want them.
-        pair = ir.VectorType(register_type(target), 2)
-        pairs = (e.builder.fptrunc(vector(e.builder, values[i : i + 2]), pair) for i in range(0, len(values), 2))
-        return FragmentedArray.of(op.result.array, [half for both in pairs for half in elements(e.builder, both)])
-    return array.map(op.result.array, lambda value: convert(e, value, source, target))
+    e, target, old, new = context.emitter, op.scope.launch.target, array.type.dtype, op["dtype"]
+    return map_distinct(op.result.array, lambda x: convert(e, target, x, old, new, saturate=op["saturate"]), array)
+
+
+@rule(arithmetic.bitcast)
+def _bitcast(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
+    """The pieces of a wide element are neighbours in the row-major order of a thread's registers."""
+    e, result, old, values = context.emitter, op.result.array, array.type.dtype, array.values
+    if bit_width(old) == bit_width(result.dtype):
+        return array.map(result, lambda value: e.builder.bitcast(value, register_type(result.dtype)))
+    bits = max(bit_width(old), bit_width(result.dtype))
+    each, cast = bits // bit_width(old), []
+    for first in range(0, len(values), each):
+        words = pack(e, values[first : first + each], old)
+        if bits == 64:
+            as_words = ir.VectorType(ir.IntType(64 if len(words) == 2 else 32), 3 - len(words))
+            words = elements(e.builder, e.builder.bitcast(vector(e.builder, words), as_words))
+        cast += unpack(e, words, result.dtype)
+    return FragmentedArray.of(result, cast)
 
 
 @rule(arithmetic.multiple_of)

@@ -3,33 +3,24 @@
 from __future__ import annotations
 
 import functools
-import operator
-from dataclasses import replace
+import itertools
 
 from llvmlite import ir
 
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import arrays
-from mosaicgpu.dialect.passes.allocation import scratch_key
-from mosaicgpu.dialect.types import ArrayType
-from mosaicgpu.dtypes import BOOL
-from mosaicgpu.layouts import Buffer, gf2
-from mosaicgpu.layouts.exchange import plan_reduction, reduced_shape
-from mosaicgpu.layouts.gf2 import Coord
-from mosaicgpu.layouts.register import insert_axes
-from mosaicgpu.layouts.transforms import memory_layout
-from mosaicgpu.lowering import transfer
+from mosaicgpu.layouts import gf2
+from mosaicgpu.layouts.register import reindex
+from mosaicgpu.lowering import moves
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
-from mosaicgpu.lowering.scalars import FUNCTIONS
-from mosaicgpu.nvvm import threads
 from mosaicgpu.nvvm.types import register_type
 
 
 @rule(arrays.iota)
 def _iota(context: Context, op: Op) -> FragmentedArray:
     type, axis = op.result.array, op["axis"]
-    first = context.thread_coordinates(len(type.shape), type.layout.lanes + type.layout.warps)[axis]
+    first = context.first_element(type.layout)[axis]
 
     @functools.cache
     def index(offset: int) -> ir.Value:
@@ -45,49 +36,53 @@ def _broadcast(context: Context, op: Op, array: FragmentedArray) -> FragmentedAr
 
 @rule(arrays.expand)
 def _expand(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
-    return array.rearranged(
-        op.result.array, lambda offset: tuple(c for d, c in enumerate(offset) if d not in op["axes"])
-    )
+    return FragmentedArray.of(op.result.array, array.values)
 
 
-@rule(arrays.extract)
-def _extract(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
-    return array.rearranged(op.result.array, lambda offset: tuple(map(operator.add, offset, op["starts"])))
+@rule(arrays.transpose)
+def _transpose(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
+    registers = {tuple(offset[d] for d in op["axes"]): value for offset, value in array.registers.items()}
+    return FragmentedArray(op.result.array, registers)
+
+
+@rule(arrays.reshape)
+def _reshape(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
+    source, result = array.type, op.result.array
+    if arrays.reshapes_in_place(op):
+        return array.rearranged(result, lambda offset: reindex(offset, result.shape, source.shape))
+    moves.Stage(context, op, source.shape, source.dtype).store(array)
+    context.sync()
+    return moves.Stage(context, op, result.shape, result.dtype).load(result)
+
+
+@rule(arrays.slice_)
+def _slice(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
+    if move := arrays.slice_move(op):
+        return moves.within_warps(context, array, move, op.result.array, op["starts"])
+    stage = moves.Stage(context, op, array.type.shape, array.type.dtype)
+    stage.store(array)
+    context.sync()
+    return stage.load(op.result.array, op["starts"], op["steps"])
+
+
+@rule(arrays.concatenate)
+def _concatenate(context: Context, op: Op, *parts: FragmentedArray) -> FragmentedArray:
+    result, axis = op.result.array, op["axis"]
+    firsts = itertools.accumulate((part.type.shape[axis] for part in parts[:-1]), initial=0)
+    placed = [(part, gf2.unit(len(result.shape), axis, first)) for part, first in zip(parts, firsts, strict=True)]
+    if arrays.concatenates_in_place(op):
+        registers = {gf2.add(at, offset): value for part, at in placed for offset, value in part.registers.items()}
+        return FragmentedArray(result, registers)
+    stage = moves.Stage(context, op, result.shape, result.dtype)
+    for part, at in placed:
+        stage.store(part, at)
+    context.sync()
+    return stage.load(result)
 
 
 @rule(arrays.to_layout)
 def _to_layout(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
-    buffer = arrays.scratch_buffer(op)
-    assert buffer is not None
-    return _exchange(context, op, buffer, array, op.result.array)
-
-
-@rule(arrays.reduce)
-def _reduce(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
-    """Combines within each thread, then across lanes, then across warps. All holders of a result get equal bits."""
-    e, axes = context.emitter, op["axes"]
-    shape, dtype, layout = array.type.shape, array.type.dtype, array.type.layout
-    combine = functools.partial(FUNCTIONS[op["combiner"]], e, dtype)
-    plan = plan_reduction(layout, axes)
-    kept = ArrayType(reduced_shape(shape, axes), dtype, layout.reduce(axes, keepdims=True))
-    array = array.fold(kept, lambda offset: tuple(map(operator.mod, offset, kept.shape)), combine)
-    bits = 1 if dtype == BOOL else 8 * dtype.itemsize
-    for lanes, partner in plan.butterflies:
-        theirs: dict[Coord, ir.Value] = {
-            gf2.xor(offset, partner): threads.butterfly(e, value, bits, lanes)
-            for offset, value in array.registers.items()
-        }
-        array = array.map(kept, combine, FragmentedArray(kept, theirs))
-    if buffer := arrays.scratch_buffer(op):
-        scattered = ArrayType(buffer.shape, dtype, plan.scattered)
-        parts = array.rearranged(scattered, lambda offset: offset[1:])
-        parts = _exchange(context, op, buffer, parts, replace(scattered, layout=plan.gathered))
-        array = parts.fold(kept, lambda offset: offset[1:], combine)
-    return array.rearranged(op.result.array, lambda offset: insert_axes(offset, axes, 0))
-
-
-def _exchange(context: Context, op: Op, buffer: Buffer, array: FragmentedArray, result: ArrayType) -> FragmentedArray:
-    scratch = transfer.Address(context.emitter.shared, context.shared_offset(scratch_key(op)))
-    transfer.store(context, scratch, memory_layout(buffer), array)
-    context.sync()
-    return transfer.load(context, scratch, memory_layout(buffer), result)
+    result = op.result.array
+    if move := arrays.conversion_move(array.type, result.layout):
+        return moves.within_warps(context, array, move, result, (0,) * len(result.shape))
+    return moves.exchange(context, op, array, result.layout)

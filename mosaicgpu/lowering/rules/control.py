@@ -12,6 +12,8 @@ from mosaicgpu.dialect.ops import control
 from mosaicgpu.dtypes import is_signed
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
+from mosaicgpu.lowering.scalars import overloaded
+from mosaicgpu.nvvm.packing import map_words
 from mosaicgpu.nvvm.types import register_type
 
 
@@ -88,8 +90,35 @@ def _while(context: Context, op: Op, *initial: FragmentedArray) -> list[Fragment
 @rule(control.if_)
 def _if(context: Context, op: Op, condition: FragmentedArray) -> list[FragmentedArray]:
     e = context.emitter
-    branches, after = (e.block("then"), e.block("else")), _Join(context, "endif", op.results)
+    branches = e.block("then"), e.block("else")
     e.builder.cbranch(condition.scalar, *branches)
+    return _run_branches(context, op, branches)
+
+
+@rule(control.switch)
+def _switch(context: Context, op: Op, index: FragmentedArray) -> list[FragmentedArray]:
+    e, chosen = context.emitter, context.index(index).value
+    branches = [e.block("case") for _ in op.regions]
+    if is_signed(index.type.dtype):
+        chosen = overloaded(e, "smax", chosen, chosen.type(0))
+    switch = e.builder.switch(chosen, branches[-1])
+    for number, block in enumerate(branches[:-1]):
+        switch.add_case(chosen.type(number), block)
+    return _run_branches(context, op, branches)
+
+
+@rule(control.optimization_barrier)
+def _optimization_barrier(context: Context, op: Op, *arrays: FragmentedArray) -> list[FragmentedArray]:
+    e = context.emitter
+
+    def opaque(word: ir.Value) -> ir.Value:
+        return e.assembly(f"mov.b{word.type.width} $0, $1;", [word.type], [word])[0]
+
+    return [FragmentedArray.of(a.type, map_words(e, a.type.dtype, opaque, a.values)) for a in arrays]
+
+
+def _run_branches(context: Context, op: Op, branches: Sequence[ir.Block]) -> list[FragmentedArray]:
+    e, after = context.emitter, _Join(context, "endbranch", op.results)
     for block, region in zip(branches, op.regions, strict=True):
         e.builder.position_at_end(block)
         e.builder.branch(after.reached_with(context.lower_region(region)))

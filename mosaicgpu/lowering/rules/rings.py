@@ -9,10 +9,10 @@ from llvmlite import ir
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import rings
 from mosaicgpu.dialect.types import RingType
+from mosaicgpu.lowering.addresses import Address
 from mosaicgpu.lowering.clusters import peer_rank
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.rules.sync import Barrier
-from mosaicgpu.lowering.transfer import Address
 from mosaicgpu.nvvm import mbarrier, threads
 from mosaicgpu.nvvm.emitter import Emitter
 from mosaicgpu.nvvm.types import I32
@@ -61,8 +61,8 @@ def _barrier(context: Context, op: Op, side: str, slot: Integer) -> ir.Value:
 
 def _buffers(context: Context, op: Op, slot: Integer) -> list[Address]:
     ring = op.operands[0]
-    positions = range(len(ring.type_as(RingType).buffers))
-    return [Address(context.emitter.shared, context.shared_offset((ring, position), slot)) for position in positions]
+    refs = op.results[: len(ring.type_as(RingType).buffers)]
+    return [Address.of_shared(context, (ring, position), ref.ref.memory, slot) for position, ref in enumerate(refs)]
 
 
 @rule(rings.produce)

@@ -8,10 +8,10 @@ from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import tma
 from mosaicgpu.dialect.types import BarrierType
 from mosaicgpu.layouts.gf2 import Coord
+from mosaicgpu.lowering.addresses import Address
 from mosaicgpu.lowering.clusters import peer_mask, place_in_cluster
 from mosaicgpu.lowering.context import Context, TensorMap, rule
 from mosaicgpu.lowering.rules.sync import Barrier
-from mosaicgpu.lowering.transfer import Address
 from mosaicgpu.nvvm import mbarrier
 from mosaicgpu.nvvm import tma as instructions
 from mosaicgpu.nvvm.types import I64

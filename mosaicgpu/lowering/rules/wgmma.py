@@ -12,9 +12,9 @@ from mosaicgpu.dialect.types import AccumulatorType, ArrayType
 from mosaicgpu.dtypes import F32
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.operands import STEP_BYTES
+from mosaicgpu.lowering.addresses import Address
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
-from mosaicgpu.lowering.transfer import Address
 from mosaicgpu.nvvm import types
 from mosaicgpu.nvvm import wgmma as instructions
 from mosaicgpu.nvvm.emitter import Emitter
@@ -100,6 +100,6 @@ def _read(context: Context, op: Op, accumulator: _Accumulator) -> FragmentedArra
         # Were the old values to live on, LLVM would copy them, and ptxas serialises wgmma around such copies.
         _assign(e, variables, values)
         if array.dtype != F32:
-            values = unpack(e.builder, values, array.dtype)
+            values = unpack(e, values, array.dtype)
         registers.update(zip(_band_offsets(row, array), values, strict=True))
     return FragmentedArray(array, registers)

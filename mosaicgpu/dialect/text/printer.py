@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mosaicgpu.dialect.ir import Kernel, Op, Region, Role, Value
+from mosaicgpu.dialect.ops.custom import Rule
 from mosaicgpu.dialect.types import AccumulatorType, ArrayType, BarrierType, RefType, Type
 from mosaicgpu.dtypes import DType, short_name
 from mosaicgpu.errors import Location
@@ -125,6 +126,10 @@ class _Printer:
             case Buffer():
                 parts = [_shaped(value.shape, value.dtype), *map(self._attribute, value.transforms)]
                 return self._alias("buffer", f"#mg.buffer<{', '.join(parts)}>")
+            case ArrayType():
+                return f"#mg.type<{self._type(value)}>"
+            case Rule():
+                return f"#mg.rule<{json.dumps(value.name)}>"
             case Role():
                 return "#mg.role" + self._dictionary(vars(value), "<>")
             case Swizzle():

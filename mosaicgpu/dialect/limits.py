@@ -1,0 +1,48 @@
+"""How large a kernel and its launch may be."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from mosaicgpu.dialect.ir import Launch, Op
+from mosaicgpu.dialect.types import ArrayType
+from mosaicgpu.errors import KernelError, ResourceError
+from mosaicgpu.layouts.register import register_count
+
+MAX_OPS = 50_000
+MAX_REGISTER_OPS = 500_000  # Each op counts once for each element that a thread holds of its largest value.
+
+
+@dataclass
+class Size:
+    """Compile time is linear in both measures, so their limits also bound it."""
+
+    ops: int = 0
+    register_ops: int = 0
+
+    def add(self, op: Op) -> None:
+        arrays = (value.type for value in (*op.operands, *op.results) if isinstance(value.type, ArrayType))
+        self.ops += 1
+        self.register_ops += max((register_count(array.layout, array.shape) for array in arrays), default=1)
+        if self.ops > MAX_OPS or self.register_ops > MAX_REGISTER_OPS:
+            limit = f"{MAX_OPS:,} ops" if self.ops > MAX_OPS else f"{MAX_REGISTER_OPS:,} operations in each thread"
+            raise ResourceError(
+                f"Here the kernel grows past the limit of {limit}.",
+                hint="Python loops unroll: run long ones on the device with `mg.loop` or `mg.fori_loop`.",
+            )
+
+
+def check_launch(launch: Launch) -> None:
+    target = launch.target
+    if launch.warps > target.warps:
+        raise ResourceError(f"A block has at most {target.warps} warps, not {launch.warps}.")
+    if any(size > limit for size, limit in zip(launch.grid, target.grid, strict=True)):
+        raise ResourceError(f"The grid {launch.grid} exceeds CUDA's limit of {target.grid}.")
+    if math.prod(launch.cluster) > target.cluster_blocks:
+        raise ResourceError(f"A cluster has at most {target.cluster_blocks} blocks, but this is {launch.cluster}.")
+    if any(size % part for size, part in zip(launch.grid, launch.cluster, strict=True)):
+        raise KernelError(
+            f"Clusters of {launch.cluster} blocks do not divide the grid {launch.grid}.",
+            hint="round the grid up. It counts blocks, not clusters.",
+        )

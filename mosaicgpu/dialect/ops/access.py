@@ -1,0 +1,178 @@
+"""Loads, stores and atomics by the threads themselves.
+
+After the ref, each takes an index array for each of the `indexed` axes, then a mask if it is `masked`, then its data.
+The indexed axes are consecutive, and the axes of the index arrays replace them. An index array has the rank of the
+result, with extent 1 along the axes that the ref supplies.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from mosaicgpu.dialect.effects import Access, Effect, Scratch
+from mosaicgpu.dialect.ir import Op, Scope, Value, define
+from mosaicgpu.dialect.ops import arrays
+from mosaicgpu.dialect.ops.checks import check_inside, check_space, check_writable, common_type
+from mosaicgpu.dialect.types import ArrayType, Space, array_type
+from mosaicgpu.dialect.windows import window_of
+from mosaicgpu.dtypes import BOOL, bit_width, describe, is_float, is_integer, is_storage_only
+from mosaicgpu.errors import KernelError, LayoutError
+from mosaicgpu.layouts import Layout, MemoryLayout
+from mosaicgpu.layouts.register import copy_bits
+from mosaicgpu.layouts.transfer import plan_transfer
+
+T = TypeVar("T")
+
+CACHE_HINTS = ("streaming", "bypass_l1", "evict_first", "evict_last")
+UPDATES = ("add", "min", "max", "and", "or", "xor", "exchange", "cas")
+
+
+@dataclass(frozen=True)
+class Operands(Generic[T]):
+    indices: Sequence[T]
+    mask: T | None
+    data: Sequence[T]
+
+
+def split(rest: Sequence[T], indexed: Sequence[int], masked: bool) -> Operands[T]:
+    count = len(indexed)
+    return Operands(rest[:count], rest[count] if masked else None, rest[count + masked :])
+
+
+def accessed_memory(ref: Value, indices: Sequence[Value], indexed: Sequence[int]) -> MemoryLayout:
+    """The ref in the axes of the value that is moved."""
+    memory = ref.ref.memory
+    if not indexed:
+        return memory
+    shape = indices[0].array.shape
+    return memory.gathered(indexed, shape[indexed[0] : len(shape) - (len(memory.shape) - 1 - indexed[-1])])
+
+
+def _checked_operands(rest: Sequence[Value], indexed: tuple[int, ...], masked: bool, data: int) -> Operands[Value]:
+    if len(rest) != len(indexed) + masked + data:
+        raise KernelError(f"This access needs {len(indexed) + masked + data} operands after its ref, not {len(rest)}.")
+    return split(rest, indexed, masked)
+
+
+def _moved_type(
+    scope: Scope, ref: Value, operands: Operands[Value], indexed: tuple[int, ...], layout: Layout, cache: str | None
+) -> ArrayType:
+    name, rank = window_of(ref).name, len(ref.ref.shape)
+    if 0 in ref.ref.shape:
+        raise KernelError(f"{name}, {ref.type}, has no elements.")
+    if operands.mask is None:
+        check_inside(scope, ref, "give it a `mask=`, or keep it inside the array. Only TMA clips at the edge.")
+    if cache is not None:
+        check_space(ref, Space.GLOBAL, "What has a cache hint")
+        if cache not in CACHE_HINTS:
+            raise KernelError(f"`cache` is one of {', '.join(map(repr, CACHE_HINTS))}, not {cache!r}.")
+    if indexed and (indexed[0] < 0 or indexed != tuple(range(rank)[indexed[0] : indexed[-1] + 1])):
+        raise KernelError(f"{indexed} are no consecutive axes of {name}, {ref.type}.")
+    shape = accessed_memory(ref, operands.indices, indexed).shape
+    for value in operands.data:
+        if (value.array.shape, value.array.dtype) != (shape, ref.ref.dtype):
+            raise KernelError(
+                f"A value of type {value.type} cannot be stored in {describe(ref.ref.dtype, shape)} of {name}.",
+                hint="convert it with `.astype(ref.dtype)`." if value.array.shape == shape else None,
+            )
+    moved = array_type(shape, ref.ref.dtype, layout, scope.warps)
+    expected = [(value, moved) for value in operands.data]
+    if operands.mask is not None:
+        expected.append((operands.mask, replace(moved, dtype=BOOL)))
+    for index in operands.indices:
+        if not is_integer(index.array.dtype) or is_storage_only(index.array.dtype):
+            raise KernelError(f"An index array must hold integers of 8 bits or more, but this is {index.type}.")
+        own = range(indexed[0], len(shape) - (rank - 1 - indexed[-1]))
+        extents = tuple(extent if d in own else 1 for d, extent in enumerate(shape))
+        expected.append((index, ArrayType(extents, index.array.dtype, moved.layout.fit(extents))))
+    for value, type in expected:
+        if value.type != type:
+            raise LayoutError(f"This access needs a {type} in {type.layout}, but got a {value.type}.")
+    return moved
+
+
+def _check_whole_words(ref: Value, why: str) -> None:
+    """Elements under 32 bits are updated in place through the word that holds them."""
+    buffer = window_of(ref).buffer
+    if ref.ref.space is Space.GLOBAL and buffer.ref.memory.nbytes % 4:
+        raise LayoutError(
+            f"{why}, which takes an atomic on a 32-bit word, and the last word of `{buffer.name}`, {buffer.type}, is "
+            "not all its own.",
+            hint="pad the array to a multiple of 4 bytes.",
+        )
+
+
+@define("mg.load", pure=True)
+def load(
+    scope: Scope,
+    ref: Value,
+    *rest: Value,
+    layout: Layout,
+    indexed: tuple[int, ...] = (),
+    masked: bool = False,
+    cache: str | None = None,
+) -> ArrayType:
+    """With a mask, its data is what the other elements get."""
+    return _moved_type(scope, ref, _checked_operands(rest, indexed, masked, masked), indexed, layout, cache)
+
+
+@define("mg.store")
+def store(
+    scope: Scope,
+    ref: Value,
+    *rest: Value,
+    indexed: tuple[int, ...] = (),
+    masked: bool = False,
+    cache: str | None = None,
+) -> None:
+    check_writable(ref)
+    operands = _checked_operands(rest, indexed, masked, 1)
+    moved = _moved_type(scope, ref, operands, indexed, rest[-1].array.layout, cache)
+    if bit_width(moved.dtype) < 8:
+        plan = plan_transfer(moved.layout, accessed_memory(ref, operands.indices, indexed), matrices=False)
+        if masked or len(plan.offsets) == 1:
+            _check_whole_words(ref, "This store may write half a byte")
+
+
+@define("mg.atomic")
+def atomic(
+    scope: Scope,
+    ref: Value,
+    *rest: Value,
+    update: str,
+    indexed: tuple[int, ...] = (),
+    masked: bool = False,
+    fetch: bool = True,
+) -> ArrayType | None:
+    """Relaxed, at the scope of the GPU. With `fetch` it gives the old values, and zero bits where the mask is false.
+
+    The data of "cas" is what it expects, and then what it stores in place of that.
+    """
+    check_writable(ref)
+    dtype, operands = ref.ref.dtype, _checked_operands(rest, indexed, masked, 1 + (update == "cas"))
+    computes, on_bits = update not in ("exchange", "cas"), update in ("and", "or", "xor")
+    if update not in UPDATES or dtype == BOOL or (computes and is_storage_only(dtype)) or (on_bits and is_float(dtype)):
+        raise KernelError(f"There is no atomic `{update}` on {dtype.name}.")
+    moved = _moved_type(scope, ref, operands, indexed, common_type(*operands.data).layout, None)
+    if bit_width(dtype) < 32 and not (update == "add" and is_float(dtype)):
+        _check_whole_words(ref, f"This updates {bit_width(dtype)} bits")
+    return moved if fetch else None
+
+
+def _access(op: Op, moved: Value, *, writes: bool, update: str | None = None) -> Access:
+    return Access(op.operands[0], writes, layout=None if op["indexed"] else moved.array.layout, update=update)
+
+
+load.effects(lambda op: [_access(op, op.result, writes=False)])
+store.effects(lambda op: [_access(op, op.operands[-1], writes=True)])
+
+
+@atomic.effects
+def _(op: Op) -> Iterator[Effect]:
+    moved = op.operands[-1]
+    commutes = not op["fetch"] and op["update"] not in ("exchange", "cas")
+    yield _access(op, moved, writes=True, update=f"{op['update']} {moved.array.dtype}" if commutes else None)
+    if op["fetch"] and copy_bits(moved.array.layout, op.scope.warps):
+        yield Scratch(arrays.exchange_for(moved.array, moved.array.layout).nbytes)

@@ -1,0 +1,58 @@
+"""Reductions, whose combiner is a region."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from mosaicgpu.dialect.effects import Effect, Scratch
+from mosaicgpu.dialect.ir import Op, Region, Scope, Value, define
+from mosaicgpu.dialect.ops import arrays, control
+from mosaicgpu.dialect.ops.checks import common_type
+from mosaicgpu.dialect.types import ArrayType, scalar_type
+from mosaicgpu.errors import KernelError, Location
+from mosaicgpu.layouts.reduction import plan_reduction, reduced_shape
+from mosaicgpu.layouts.register import normalize_axes
+
+
+@define("mg.reduce", pure=True)
+def reduce(
+    scope: Scope, first: Value, *others: Value, axes: tuple[int, ...], regions: tuple[Region]
+) -> list[ArrayType]:
+    """The region takes one element of each operand, then another of each, and yields what the two sets combine to."""
+    source, operands, (combiner,) = common_type(first, *others, dtypes=False), (first, *others), regions
+    if axes != normalize_axes(axes, len(source.shape)):
+        raise KernelError(f"The axes of a reduction must be listed in order, but they are {axes}.")
+    expected = [scalar_type(operand.array.dtype) for operand in operands]
+    if (found := [value.type for value in combiner.yields]) != expected:
+        raise KernelError(
+            f"The combiner must return ({', '.join(map(str, expected))}), but returns ({', '.join(map(str, found))})."
+        )
+    for op in combiner.ops:
+        # Its scalars differ from thread to thread, which only pure arithmetic can bear.
+        on_scalars = all(isinstance(v.type, ArrayType) and not v.type.shape for v in (*op.operands, *op.results))
+        if not op.pure or not on_scalars:
+            raise KernelError("A combiner can only compute with scalars.", op.location, hint="choose with `mg.where`.")
+    shape = tuple(extent for axis, extent in enumerate(source.shape) if axis not in axes)
+    return [ArrayType(shape, operand.array.dtype, source.layout.reduce(axes)) for operand in operands]
+
+
+@reduce.regions
+def _(parent: Region, position: int, location: Location | None, *operands: Value, axes: tuple[int, ...]) -> Region:
+    combiner = control.nested_region(parent)
+    for operand in operands * 2:
+        combiner.add_argument(scalar_type(operand.array.dtype), location)
+    return combiner
+
+
+def partial_results(operand: ArrayType, axes: tuple[int, ...]) -> ArrayType | None:
+    """What the warps hold before they exchange, along a new first axis, if more than one has a part of a result."""
+    plan = plan_reduction(operand.layout, axes)
+    shape = (plan.partials, *reduced_shape(operand.shape, axes))
+    return ArrayType(shape, operand.dtype, plan.scattered) if plan.partials > 1 else None
+
+
+@reduce.effects
+def _(op: Op) -> Iterator[Effect]:
+    for operand in op.operands:
+        if parts := partial_results(operand.array, op["axes"]):
+            yield Scratch(arrays.exchange_for(parts, plan_reduction(operand.array.layout, op["axes"]).gathered).nbytes)

@@ -1,0 +1,71 @@
+"""Loads, stores and atomics, on a ref or on the elements of one that index arrays pick."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mosaicgpu.dialect import ir
+from mosaicgpu.dialect.ops import access
+from mosaicgpu.dtypes import BOOL
+from mosaicgpu.errors import KernelError
+from mosaicgpu.language.recipes import Traced, broadcast, broadcast_shape, with_new_axes
+from mosaicgpu.language.tracing import emit, scope
+from mosaicgpu.language.values import Value, as_value, traced_of
+from mosaicgpu.layouts import Layout
+from mosaicgpu.layouts.register import default_layout
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A ref in which `indices` replace the consecutive axes from `first`."""
+
+    ref: ir.Value
+    indices: Sequence[Value] = ()
+    first: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape, picked = self.ref.ref.shape, broadcast_shape(*(index.shape for index in self.indices))
+        return (*shape[: self.first], *picked, *shape[self.first + len(self.indices) :])
+
+    def load(self, layout: Layout | None, mask: Any, fill: Any, cache: str | None) -> Value:
+        if mask is None and fill is not None:
+            raise KernelError("`fill` is for the elements that a mask leaves out, and there is no `mask=`.")
+        data = [] if mask is None else [0 if fill is None else fill]
+        operands, attributes, layout = self._operands(data, mask, layout)
+        return Value(emit(access.load, *operands, layout=layout, **attributes, cache=cache).result)
+
+    def store(self, value: Any, mask: Any, cache: str | None) -> None:
+        operands, attributes, _ = self._operands([value], mask)
+        emit(access.store, *operands, **attributes, cache=cache)
+
+    def update(self, update: str, data: Sequence[Any], mask: Any) -> Value:
+        operands, attributes, _ = self._operands(data, mask)
+        return Value(emit(access.atomic, *operands, update=update, **attributes).result)
+
+    def _operands(
+        self, data: Sequence[Any], mask: Any, layout: Layout | None = None
+    ) -> tuple[list[ir.Value], dict[str, Any], Layout]:
+        """Data, mask and indices in one layout, which is a coalesced one unless one of them has its own."""
+        shape, indices = self.shape, self._placed_indices()
+        if 0 in shape:
+            raise KernelError(f"`{self.ref.name}`, {self.ref.type}, has no elements.")
+        whole = [traced_of(as_value(value, self.ref.ref.dtype)) for value in data]
+        if mask is not None:
+            whole.insert(0, traced_of(as_value(mask)))
+            if whole[0].value.array.dtype != BOOL:
+                raise KernelError(f"A mask must hold bools, but this is {whole[0].value.type}.")
+        if parts := [*whole[::-1], *indices]:
+            layout = broadcast(parts[0], shape, layout, *parts[1:]).layout
+        layout = default_layout(shape, scope().warps) if layout is None else layout
+        operands = [index.laid_out(layout.fit(index.shape)) for index in indices]
+        operands += [broadcast(part, shape, layout).value for part in whole]
+        indexed = tuple(range(self.first, self.first + len(indices)))
+        return [self.ref, *operands], {"indexed": indexed, "masked": mask is not None}, layout
+
+    def _placed_indices(self) -> list[Traced]:
+        picked = broadcast_shape(*(index.shape for index in self.indices))
+        others = tuple(d for d in range(len(self.shape)) if not self.first <= d < self.first + len(picked))
+        return [with_new_axes(broadcast(traced_of(index), picked), others) for index in self.indices]

@@ -1,0 +1,19 @@
+"""Masks, as the instructions of a transfer see them."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from mosaicgpu.layouts.gf2 import Coord
+from mosaicgpu.layouts.transfer import Transfer
+from mosaicgpu.lowering.fragmented import FragmentedArray
+
+
+def covers_whole_vectors(mask: FragmentedArray, plan: Transfer) -> bool:
+    """Whether one predicate serves each instruction, as it does when the mask is broadcast along the vectors."""
+    registers = mask.registers
+    return all(registers[offset] is registers[corner] for corner in plan.corners for offset in plan.registers(corner))
+
+
+def predicate_at(mask: FragmentedArray | None, corner: Coord) -> ir.Value | None:
+    return None if mask is None else mask.registers[corner]

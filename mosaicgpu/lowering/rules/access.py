@@ -1,0 +1,93 @@
+"""Rules for loads, stores and atomics."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+
+from llvmlite import ir
+
+from mosaicgpu.dialect.ir import Op
+from mosaicgpu.dialect.ops import access
+from mosaicgpu.dialect.ops.access import Operands
+from mosaicgpu.dialect.types import ArrayType
+from mosaicgpu.dialect.windows import window_of
+from mosaicgpu.layouts.gf2 import Coord
+from mosaicgpu.layouts.register import copy_bits
+from mosaicgpu.lowering import atomics, bounds, moves, transfer
+from mosaicgpu.lowering.addresses import Address, Site
+from mosaicgpu.lowering.context import Context, rule
+from mosaicgpu.lowering.fragmented import FragmentedArray
+from mosaicgpu.nvvm.words import Integer
+
+
+@rule(access.load)
+def _load(context: Context, op: Op, address: Address, *rest: FragmentedArray) -> FragmentedArray:
+    site, operands = _checked_site(context, op, address, rest, op.result.array)
+    return transfer.load(context, site, op.result.array, operands.mask, *operands.data)
+
+
+@rule(access.store)
+def _store(context: Context, op: Op, address: Address, *rest: FragmentedArray) -> None:
+    site, operands = _checked_site(context, op, address, rest, rest[-1].type)
+    transfer.store(context, site, rest[-1], operands.mask)
+
+
+@rule(access.atomic)
+def _atomic(context: Context, op: Op, address: Address, *rest: FragmentedArray) -> FragmentedArray | None:
+    layout = rest[-1].type.layout
+    site, operands = _checked_site(context, op, address, rest, rest[-1].type)
+    old = atomics.update(context, site, op["update"], operands.data, operands.mask, op["fetch"])
+    return moves.exchange(context, op, old, layout) if old and copy_bits(layout, context.group.warps) else old
+
+
+def _checked_site(
+    context: Context, op: Op, address: Address, rest: Sequence[FragmentedArray], moved: ArrayType
+) -> tuple[Site, Operands[FragmentedArray]]:
+    ref, indexed = op.operands[0], op["indexed"]
+    operands = access.split(rest, indexed, op["masked"])
+    indices = {axis: _indices(context, array, moved) for axis, array in zip(indexed, operands.indices, strict=True)}
+    for axis, each in indices.items():
+        bounds.check_elements(context, ref, axis, each, operands.mask)
+    if operands.mask is None:
+        bounds.check_window(context, ref, address)
+    else:
+        _check_unmasked_elements(context, op, address, indices, operands.mask)
+
+    @functools.cache
+    def displacement(*element: Integer) -> Integer:
+        memory = ref.ref.memory
+        return sum(memory.axis_offset(d, address.as_index(i, memory)) for d, i in zip(indexed, element, strict=True))
+
+    offsets = moved.layout.offsets(moved.shape) if indexed else ()
+    displacements = {offset: displacement(*(each[offset] for each in indices.values())) for offset in offsets}
+    memory = access.accessed_memory(ref, op.operands[1:], indexed)
+    return Site(address, memory, displacements or None, op.attributes.get("cache"), not ref.ref.writable), operands
+
+
+def _indices(context: Context, array: FragmentedArray, moved: ArrayType) -> Mapping[Coord, Integer]:
+    @functools.cache
+    def index(register: ir.Value) -> Integer:
+        return context.as_index(register, array.type.dtype)
+
+    return {offset: index(register) for offset, register in array.broadcast(moved).registers.items()}
+
+
+def _check_unmasked_elements(
+    context: Context, op: Op, address: Address, indices: Mapping[int, Mapping[Coord, Integer]], mask: FragmentedArray
+) -> None:
+    ref = op.operands[0]
+    window, first = window_of(ref), context.first_element(mask.type.layout)
+    xor, add = functools.cache(operator.xor), functools.cache(operator.add)
+    for root_axis in bounds.unproven_axes(ref, address):
+        along: Mapping[Coord, Integer] = dict.fromkeys(mask.registers, 0)
+        if root_axis in window.axes and (axis := window.axes.index(root_axis)) in indices:
+            along = indices[axis]
+        elif root_axis in window.axes:
+            axis -= (
+                len(window.axes) if axis > max(indices, default=axis) else 0
+            )  # Past index arrays, count from the end.
+            along = {offset: xor(first[axis], offset[axis]) for offset in mask.registers}
+        in_root = {offset: add(address.starts[root_axis], index) for offset, index in along.items()}
+        bounds.check_elements(context, window.root, root_axis, in_root, mask)

@@ -1,0 +1,48 @@
+"""NVIDIA's library of mathematical functions, which is LLVM bitcode."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from mosaicgpu.errors import CompileError, Location
+from mosaicgpu.nvvm.ptxas import cuda_folders, find_ptxas
+
+PREFIX = "__nv_"
+
+
+@functools.cache
+def find_libdevice() -> Path | None:
+    wheels, toolkits = cuda_folders()
+    beside_ptxas = [Path(program).resolve().parents[1]] if (program := find_ptxas()) else []
+    paths = (folder / "nvvm" / "libdevice" / "libdevice.10.bc" for folder in (*wheels, *beside_ptxas, *toolkits))
+    return next(filter(Path.is_file, paths), None)
+
+
+def require_libdevice(function: str, location: Location | None) -> None:
+    if find_libdevice() is None:
+        raise CompileError(
+            f"An exact `{function}` needs NVIDIA's libdevice, and none was found.",
+            location,
+            hint="`pip install nvidia-cuda-nvcc`, or point CUDA_HOME at a CUDA toolkit.",
+        )
+
+
+def link_libdevice(module: llvm.ModuleRef, context: llvm.ContextRef) -> None:
+    """Reading the library takes longer than compiling most kernels, so only those that call it pay."""
+    if not any(function.is_declaration and function.name.startswith(PREFIX) for function in module.functions):
+        return
+    path = find_libdevice()
+    assert path is not None, "the rule that calls it has looked"
+    library = llvm.parse_bitcode(path.read_bytes(), context)
+    library.triple, library.data_layout = module.triple, module.data_layout
+    defined = [function for function in library.functions if not function.is_declaration]
+    names = {function.name for function in defined}
+    for function in defined:
+        function.linkage = "linkonce_odr"  # The linker then takes only what is called.
+    module.link_in(library)
+    for function in module.functions:
+        if function.name in names:
+            function.linkage = "internal"
