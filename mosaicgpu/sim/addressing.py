@@ -36,6 +36,17 @@ def store(warp: Warp, space: str, addresses: Array, size: int, lanes: Array, dat
         data = data[offsets.size * size :]
 
 
+def load_string(warp: Warp, lane: int, address: int, limit: int | None = None) -> bytes:
+    """The bytes at a generic address, up to a zero or the limit."""
+    region, offset = locate(warp, "generic", address)
+    region.check("load", offset, 1, 1)
+    frame = lane * region.size if region is warp.local else 0
+    text, terminator, _ = region.data[frame + offset : frame + region.size][:limit].tobytes().partition(b"\0")
+    if not terminator and len(text) != limit:
+        raise Fault(f"the string at {region.describe(offset)} has no terminating zero")
+    return text
+
+
 def locate(warp: Warp, space: str, address: int) -> tuple[Region, int]:
     """The region that an address points into or near, and its offset there, which the caller has yet to check."""
     space, address = _specific(space, address)

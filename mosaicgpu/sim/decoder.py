@@ -14,7 +14,7 @@ from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.memory import WINDOW_BITS, WINDOW_OF_SPACE
 from mosaicgpu.sim.parser import integer_literal, literal_bits
 from mosaicgpu.sim.storage import Storage
-from mosaicgpu.sim.syntax import Address, Operand, Statement
+from mosaicgpu.sim.syntax import Address, Module, Operand, Statement
 from mosaicgpu.sim.waits import Wait
 
 EXIT = -1
@@ -44,8 +44,9 @@ def decodes(*names: str, types: Collection[str] = ()) -> Callable[[Family], Fami
 class Decoder:
     """Hands out a statement's modifiers and operands. Whatever its family leaves untaken is an error."""
 
-    def __init__(self, statement: Statement, storage: Storage) -> None:
+    def __init__(self, statement: Statement, module: Module, storage: Storage) -> None:
         self.statement = statement
+        self.module = module
         self.storage = storage
         self.name = ""
         self.modifiers: list[str] = []
@@ -91,7 +92,7 @@ class Decoder:
 
     def space(self, *allowed: str) -> str:
         """Takes a state space, which is "generic" when none is written. "shared" is the block's own."""
-        spellings = {"shared::cta": "shared", "param::entry": "param"}
+        spellings = {"shared::cta": "shared", "param::entry": "param", "param::func": "param"}
         found = self.option(*allowed, *(name for name, space in spellings.items() if space in allowed)) or "generic"
         return spellings.get(found, found)
 

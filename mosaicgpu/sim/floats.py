@@ -99,6 +99,13 @@ def rectify(values: Array) -> Array:
     return np.where(values <= 0, 0, values)
 
 
+def extreme(which: str, a: Array, b: Array, *, keeps_nan: bool = False) -> Array:
+    """The "min" or the "max". -0 is less than +0, and a number wins over a NaN unless it `keeps_nan`."""
+    is_min = which == "min"
+    takes_a = (a < b if is_min else a > b) | ((a == b) & (np.signbit(a) == is_min)) | np.isnan(a if keeps_nan else b)
+    return np.where(takes_a, a, b)
+
+
 def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     """The nearest float64 to a + b, and what it is off by."""
     total = a + b

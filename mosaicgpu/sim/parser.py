@@ -11,7 +11,7 @@ import struct
 from mosaicgpu.errors import Location, SimulationError
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import TYPE_BITS
-from mosaicgpu.sim.syntax import Address, Module, Operand, Origin, Scope, Statement, Variable
+from mosaicgpu.sim.syntax import Address, CallList, Module, Operand, Origin, Scope, Statement, Variable
 
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _NAME = r"[A-Za-z_$%][\w$]*"
@@ -35,9 +35,10 @@ _ENTRY = re.compile(rf".*?\.entry\s+({_NAME})\s*(?:\(([^)]*)\))?(.*)", re.S)
 _ENTRY_DIRECTIVES = frozenset(
     ("maxntid", "reqntid", "minnctapersm", "maxnreg", "explicitcluster", "reqnctapercluster", "maxclusterrank")
 )
+_EXTERNAL_FUNCTION = re.compile(rf"\.extern\s+\.func\s*(?:\([^)]*\)\s*)?({_NAME})\s*(?:\([^)]*\)\s*)?(?:\.noreturn)?")
 _VARIABLE = re.compile(rf"((?:\.[\w:]+\s*(?:\d+\s+)?)+?)\s*({_NAME})\s*((?:\[\s*\d*\s*\]\s*)*)(?:=(.*))?", re.S)
 _INSTRUCTION = re.compile(rf"(?:@\s*(!?{_NAME})\s+)?([a-z][\w.:]*)(.*)", re.S)
-_OPERAND = re.compile(r"\s*(\[[^\]]*\]|\{[^}]*\}|[^,\[\]{}]+?)\s*(?:,(?=\s*\S)|\Z)")
+_OPERAND = re.compile(r"\s*(\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|[^,\[\]{}()]+?)\s*(?:,(?=\s*\S)|\Z)")
 _ADDRESS = re.compile(r"\[([\w$%]+)(?:\+?(-?\w+))?(?:,\{([^}]*)\})?\]")
 _INTEGER = re.compile(r"([-+]?)(0[xX][0-9a-fA-F]+|0[bB][01]+|0[0-7]*|[1-9]\d*)U?")
 _DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
@@ -153,11 +154,14 @@ class _Parser:
             self.module.directives[name] = tuple(map(int, values))
 
     def _declaration(self, text: str) -> None:
+        if function := _EXTERNAL_FUNCTION.fullmatch(text):
+            self.module.external_functions.add(function[1])
+            return
         if re.search(r"\.func\b", text):
             raise Fault("the simulator does not run .func; functions must be inlined into the entry")
         match = re.fullmatch(r"\.reg\s*\.(\w+)\s+(.*)", text, re.S)
         if match is None:
-            self.module.variables.append(_variable(text))
+            self._declare_variable(_variable(text))
             return
         if self.scope is None or match[1] not in TYPE_BITS:
             raise Fault(f"cannot declare .{match[1]} registers here")
@@ -169,6 +173,15 @@ class _Parser:
                 self.scope.registers[register[1]] = TYPE_BITS[match[1]]
             else:
                 self.scope.register_ranges[register[1]] = (int(register[2]), TYPE_BITS[match[1]])
+
+    def _declare_variable(self, variable: Variable) -> None:
+        if variable.space != "param":
+            self.module.variables.append(variable)
+        elif self.scope is None or variable.size not in (1, 2, 4, 8):
+            raise Fault("a call's .param must stand in the entry's body, and have 1, 2, 4 or 8 bytes")
+        else:
+            self.scope.registers[variable.name] = 8 * variable.size
+            self.scope.call_parameters.add(variable.name)
 
 
 def _without_comment(match: re.Match[str]) -> str:
@@ -220,6 +233,8 @@ def _operands(text: str) -> list[Operand]:
 def _operand(text: str) -> Operand:
     if text[0] == "{":
         return tuple(text[1:-1].split(","))
+    if text[0] == "(":
+        return CallList(tuple(text[1:-1].split(",")) if text != "()" else ())
     if text[0] != "[":
         return text
     match = _ADDRESS.fullmatch(text)

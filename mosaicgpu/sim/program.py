@@ -11,7 +11,7 @@ from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.ordering import convergence_ranks
 from mosaicgpu.sim.parser import parse
 from mosaicgpu.sim.storage import Storage
-from mosaicgpu.sim.syntax import Module, Origin, Statement
+from mosaicgpu.sim.syntax import Module, Origin
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Program:
         storage = Storage(module)
         self.name = module.name
         self.directives = module.directives
-        self.instructions = [_decode(pc, statement, storage) for pc, statement in enumerate(module.statements)]
+        self.instructions = [_decode(pc, module, storage) for pc in range(len(module.statements))]
         self.ranks = convergence_ranks([instruction.successors for instruction in self.instructions])
         self.parameters = [(parameter, storage.addresses[parameter.name]) for parameter in module.parameters]
         self.parameter_bytes = storage.parameter_bytes
@@ -47,8 +47,9 @@ def load_program(ptx: str) -> Program:
     return Program(parse(ptx))
 
 
-def _decode(pc: int, statement: Statement, storage: Storage) -> Instruction:
-    decoder = Decoder(statement, storage)
+def _decode(pc: int, module: Module, storage: Storage) -> Instruction:
+    statement = module.statements[pc]
+    decoder = Decoder(statement, module, storage)
     try:
         run = decoder.decode()
         guard = None if statement.guard is None else decoder.source(statement.guard.removeprefix("!"), "pred")

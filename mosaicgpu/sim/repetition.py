@@ -20,7 +20,7 @@ class RepetitionDetector:
         if position == self._position and all(
             now is then or now.tobytes() == then.tobytes() for now, then in zip(registers, self._registers, strict=True)
         ):
-            self._age = 0
+            self._age, self._lifetime = 0, 1  # Or each turn at a lock would take twice as long to notice as the last.
             return True
         self._age += 1
         if self._age >= self._lifetime:

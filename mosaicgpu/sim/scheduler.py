@@ -7,7 +7,7 @@ import math
 import random
 
 from mosaicgpu.sim.interpreter import advance
-from mosaicgpu.sim.machine import Cluster, Launch
+from mosaicgpu.sim.machine import Block, Cluster, Launch
 from mosaicgpu.sim.progress import Progress
 from mosaicgpu.sim.reports import deadlock_error
 from mosaicgpu.sim.waits import Reason
@@ -30,6 +30,7 @@ class Scheduler:
         self._started = 0
         self._resident: list[Cluster] = []
         self._milestones = 0
+        self._memory = b""
         self._fruitless_rounds = 0
         self._stalled_states: set[bytes] = set()
 
@@ -69,7 +70,7 @@ class Scheduler:
             raise deadlock_error(self._resident[0])
 
     def _land_loads(self) -> bool:
-        barriers = [b for c in self._resident for block in c.blocks for b in block.mbarriers.values() if b.loads]
+        barriers = [b for block in self._blocks() for b in block.mbarriers.values() if b.loads]
         for barrier in barriers:
             barrier.land_oldest_load()
         return bool(barriers)
@@ -78,23 +79,32 @@ class Scheduler:
         return self._started < self._cluster_count and self._capacity < _MAX_RESIDENT_BLOCKS // self._cluster_size
 
     def _polling_may_help(self, spinning: bool) -> bool:
-        self._fruitless_rounds = self._fruitless_rounds + 1 if self._milestones == self._launch.milestones else 0
-        self._milestones = self._launch.milestones
+        """Warps that take turns at a lock all spin between turns, and only memory shows that they get somewhere."""
+        memory = self._memory_digest() if spinning else self._memory
+        fruitful = self._milestones != self._launch.milestones or memory != self._memory
+        self._fruitless_rounds = 0 if fruitful else self._fruitless_rounds + 1
+        self._milestones, self._memory = self._launch.milestones, memory
         if spinning or self._fruitless_rounds < _ROUNDS_TO_REPEAT:
-            state = self._fingerprint()
+            state = self._fingerprint(memory if spinning else self._memory_digest())
             if state in self._stalled_states:
                 return False
             self._stalled_states.add(state)
         return self._fruitless_rounds < _MAX_FRUITLESS_ROUNDS
 
-    def _fingerprint(self) -> bytes:
-        """A digest of everything that a warp's next steps can depend on."""
+    def _blocks(self) -> list[Block]:
+        return [block for cluster in self._resident for block in cluster.blocks]
+
+    def _memory_digest(self) -> bytes:
         digest = hashlib.sha1(usedforsecurity=False)
-        for buffer in self._launch.buffers:
-            if buffer.data.flags.writeable:
-                digest.update(buffer.data.data)
-        for block in (block for cluster in self._resident for block in cluster.blocks):
-            digest.update(block.shared.data.data)
+        for region in (*self._launch.buffers, *(block.shared for block in self._blocks())):
+            if region.data.flags.writeable:
+                digest.update(region.data.data)
+        return digest.digest()
+
+    def _fingerprint(self, memory: bytes) -> bytes:
+        """A digest of everything that a warp's next steps can depend on."""
+        digest = hashlib.sha1(memory, usedforsecurity=False)
+        for block in self._blocks():
             mbarriers = [(b.phase & 1, b.pending, b.transaction_bytes) for b in block.mbarriers.values()]
             digest.update(repr((block.index, mbarriers, [b.arrived_threads for b in block.barriers.values()])).encode())
             for warp in block.warps:

@@ -17,7 +17,14 @@ class Address:
     coordinates: tuple[str, ...] = ()
 
 
-Operand = str | tuple[str, ...] | Address
+@dataclass(frozen=True)
+class CallList:
+    """`(a, b)`: the results or the arguments of a call."""
+
+    names: tuple[str, ...]
+
+
+Operand = str | tuple[str, ...] | Address | CallList
 
 
 @dataclass(eq=False)
@@ -27,6 +34,7 @@ class Scope:
     parent: Scope | None = None
     registers: dict[str, int] = field(default_factory=dict)  # name: bits
     register_ranges: dict[str, tuple[int, int]] = field(default_factory=dict)  # prefix: (count, bits)
+    call_parameters: set[str] = field(default_factory=set)  # Those of the registers that were declared as `.param`.
     labels: dict[str, int] = field(default_factory=dict)  # name: index of the next statement
     branch_tables: dict[str, list[str]] = field(default_factory=dict)
 
@@ -94,5 +102,6 @@ class Module:
     name: str = ""
     parameters: list[Variable] = field(default_factory=list)
     variables: list[Variable] = field(default_factory=list)
+    external_functions: set[str] = field(default_factory=set)
     directives: dict[str, tuple[int, ...]] = field(default_factory=dict)  # "maxntid": (384,)
     statements: list[Statement] = field(default_factory=list)

@@ -134,6 +134,18 @@ def test_approximations_meet_their_functions():
     assert_same(apply("div.approx.f32", "f4", np.float32([6, 2**127]), np.float32([3, 2**127])), [2, 0])
 
 
+def test_the_edges_that_libdevice_leans_on():
+    tiny, inf = 2.0**-140, np.inf
+    assert_same(apply("ex2.approx.f32", "f4", np.float32([-140, -inf, 128])), [tiny, 0, inf])
+    assert_same(apply("ex2.approx.ftz.f32", "f4", np.float32([-140, -126])), [0, 2.0**-126])
+    assert_same(apply("lg2.approx.f32", "f4", np.float32([tiny, -0.0, -1])), [-140, -inf, np.nan])
+    assert_same(apply("rcp.approx.ftz.f32", "f4", np.float32([-tiny, 2.0**127, -inf])), [-inf, 0, -0.0])
+    assert_same(apply("rsqrt.approx.f32", "f4", np.float32([tiny, -0.0, inf])), [2.0**70, -inf, 0])
+    assert_same(apply("cvt.sat.f32.f32", "f4", np.float32([np.nan, -inf, 0.5, inf])), [0, 0, 0.5, 1])
+    assert_same(apply("cvt.rzi.f32.f32", "f4", np.float32([-0.75, 2.0**100])), [-0.0, 2.0**100])
+    assert_same(apply("add.rz.f32", "f4", np.float32([0.5 - 2**-25]), np.float32([0.5])), [1 - 2**-24])
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_conversions_are_rounded_once(mode):
     for source, to in [("f64", "f32"), ("f64", "bf16"), ("f32", "f16"), ("f32", "bf16")]:

@@ -122,3 +122,45 @@ def test_bad_accesses(body, message):
     symbols = {"params": ["x", "empty"], "shared": [{"name": "tile", "offset": 1024, "size": 3072, "dtype": "f32"}]}
     with pytest.raises(SimulationError, match=message):
         run(body, x, np.zeros(0, np.float32), symbols=symbols)
+
+
+@pytest.mark.parametrize(
+    ("load", "store"),
+    [
+        ("global.ca", "global.wb"),
+        ("global.cg.nc", "global.cg"),
+        ("global.cs.L2::128B", "global.cs"),
+        ("global.lu", "global.wt"),
+        ("global.cv", "global.L1::no_allocate"),
+        ("global.nc.L1::evict_last.L2::cache_hint", "global.L1::evict_first.L2::cache_hint"),
+        ("volatile.global", "volatile"),
+        ("relaxed.gpu.global.L1::evict_normal", "relaxed.sys.global"),
+    ],
+)
+@pytest.mark.parametrize("bits", [16, 32])
+def test_guarded_byte_accesses_with_hints_in_a_scope(load, store, bits):
+    """The lanes that the guard turns off point past the end."""
+    source, out = np.arange(-10, 10, dtype=np.int8), np.zeros(20, np.int8)
+    policy = ", policy" if "cache_hint" in load else ""
+    body = f"""cvt.u64.u32 %rd1, %t; add.s64 %arg0, %arg0, %rd1; add.s64 %arg1, %arg1, %rd1;
+        {{ .reg .pred p; .reg .b64 policy; .reg .b{bits} value; setp.lt.u32 p, %t, 20; mov.b{bits} value, 99;
+        createpolicy.fractional.L2::evict_last.L2::evict_first.b64 policy, 0.5;
+        @p ld.{load}.s8 value, [%arg0]{policy};
+        @p st.{store}.b8 [%arg1], value{policy}; cvt.s32.s{bits} %r0, value; }}"""
+    assert per_thread(body, source, out).tolist() == [*range(-10, 10), *[99] * 12]
+    np.testing.assert_array_equal(out, source)
+
+
+@pytest.mark.parametrize(
+    ("access", "message"),
+    [
+        ("ld.global.cg.L1::evict_last.b32 %r1, [%rd1]", ".cg cannot go with .L1::evict_last"),
+        ("ld.volatile.global.nc.b32 %r1, [%rd1]", ".nc cannot go with .volatile"),
+        ("ld.shared.L2::128B.b32 %r1, [%r1]", ".shared cannot go with .L2::128B"),
+        ("st.relaxed.global.b32 [%rd1], 0", "it needs one of .cta"),
+        ("st.global.L2::cache_hint.b32 [%rd1], 0, %r1", "%r1 has 32 bits"),
+    ],
+)
+def test_hints_that_ptxas_refuses(access, message):
+    with pytest.raises(SimulationError, match=message):
+        run(f"{access};")

@@ -2,14 +2,17 @@
 
 from mosaicgpu.sim.instructions import (  # noqa: F401
     access,
+    atomics,
     barrier,
     bits,
+    calls,
     collective,
     compare,
     control,
     convert,
     copies,
     floating,
+    hints,
     integer,
     mbarrier,
     move,

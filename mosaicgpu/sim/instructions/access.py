@@ -1,43 +1,19 @@
-"""Loads, stores and atomics, and the matrix moves between registers and shared memory."""
+"""Loads and stores, and the matrix moves between registers and shared memory."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from mosaicgpu.sim.addressing import load, store
-from mosaicgpu.sim.decoder import Decoder, Run, decodes, no_effect
+from mosaicgpu.sim.decoder import Decoder, Run, assign, decodes
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.floats import format_of
-from mosaicgpu.sim.instructions.collective import REDUCTIONS
+from mosaicgpu.sim.instructions.hints import access_operands
 from mosaicgpu.sim.lanes import ALL_LANES, LANE_IDS, TYPE_BITS, UNSIGNED, WARP_SIZE, Array, integer_dtype
 from mosaicgpu.sim.machine import Warp
+from mosaicgpu.sim.syntax import Address, Operand
 
-SCOPES = ("cta", "cluster", "gpu", "sys")
-L2_PREFETCH_SIZES = ("L2::64B", "L2::128B", "L2::256B")
 _TYPES = (*(f"{kind}{bits}" for kind in "bus" for bits in (8, 16, 32, 64)), "f32", "f64")
 _WRITABLE_SPACES = ("global", "shared", "shared::cluster", "local")
-_EVICTION = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
-
-_ATOMICS: dict[str, Callable[..., Any]] = {
-    **REDUCTIONS,
-    "exch": lambda old, new: new,
-    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
-    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
-}
-
-
-def _hints(d: Decoder, *orderings: str) -> int:
-    """Takes ordering and cache modifiers, none of which changes a value. Returns how many operands they add."""
-    d.option(*orderings)
-    d.option(*SCOPES)
-    d.option(*L2_PREFETCH_SIZES)
-    for level in ("L1", "L2"):
-        d.option(*(f"{level}::{policy}" for policy in _EVICTION))
-    return int(d.flag("L2::cache_hint"))
 
 
 def _shape(d: Decoder) -> tuple[str, int, int]:
@@ -49,14 +25,27 @@ def _shape(d: Decoder) -> tuple[str, int, int]:
     return kind, count, size
 
 
+def _call_parameter(d: Decoder, place: Operand, count: int) -> str | None:
+    """The name in the address, if it is a `.param` that was declared for a call."""
+    if not isinstance(place, Address) or not any(place.base in s.call_parameters for s in d.statement.scope.outwards()):
+        return None
+    if place.offset or count > 1:
+        raise Fault(f"the call parameter {place.base} must be accessed whole, as one scalar")
+    return place.base
+
+
+def _copy(d: Decoder, target: int, source: int, kind: str) -> Run:
+    dtype, register = integer_dtype(kind), d.storage.initial_registers[target].dtype
+    return assign(target, lambda value: value.astype(dtype).astype(register), [source])
+
+
 @decodes("ld", "ldu")
 def _load(d: Decoder) -> Run:
     space = d.space(*_WRITABLE_SPACES, "param", "const")
-    d.option("ca", "cg", "cs", "lu", "cv")
-    if space == "global":
-        d.flag("nc")
     kind, count, size = _shape(d)
-    targets, place, *_ = d.operands(2 + _hints(d, "weak", "volatile", "relaxed", "acquire"))
+    targets, place = access_operands(d, space)
+    if space == "param" and (parameter := _call_parameter(d, place, count)):
+        return _copy(d, d.destination(targets, kind, wider=True), d.source(parameter, kind), kind)
     names, address, dtype = d.vector(targets, count), d.address(place, space), integer_dtype(kind)
     results = [(d.destination(n, kind, wider=True), UNSIGNED[d.register_bits(n) or TYPE_BITS[kind]]) for n in names]
 
@@ -73,10 +62,13 @@ def _load(d: Decoder) -> Run:
 
 @decodes("st")
 def _store(d: Decoder) -> Run:
-    space = d.space(*_WRITABLE_SPACES)
-    d.option("wb", "cg", "cs", "wt")
+    space = d.space(*_WRITABLE_SPACES, "param")
     kind, count, size = _shape(d)
-    place, sources, *_ = d.operands(2 + _hints(d, "weak", "volatile", "relaxed", "release"))
+    place, sources = access_operands(d, space)
+    if space == "param":
+        if not (parameter := _call_parameter(d, place, count)):
+            raise Fault("st.param needs a call's parameter; the kernel's own are read-only")
+        return _copy(d, d.destination(parameter, kind), d.source(sources, kind, wider=True), kind)
     address, raw = d.address(place, space), UNSIGNED[TYPE_BITS[kind]]
     slots = [d.source(name, kind, wider=True) for name in d.vector(sources, count)]
 
@@ -86,39 +78,6 @@ def _store(d: Decoder) -> Run:
         for element, slot in enumerate(slots):
             values[:, element] = warp.values(slot)
         store(warp, space, address(warp), size, lanes, values)
-
-    return run
-
-
-def _atomic_update(d: Decoder, operation: str, kind: str, space: str) -> Callable[..., Array]:
-    if "f" not in kind:
-        dtype = integer_dtype(kind)
-        return lambda *values: _ATOMICS[operation](*(value.view(dtype) for value in values))
-    if operation != "add":
-        raise Fault(f"unknown form {d.statement.opcode}: the only floating-point atomic is .add")
-    d.flag("noftz")
-    form = format_of(kind)
-    flush = form.flush if kind == "f32" and not space.startswith("shared") else np.asarray  # As the L2's adder does.
-    return lambda *values: flush(form.encode(np.add(*(form.decode(flush(v.view(form.raw))) for v in values))))
-
-
-@decodes("atom", "red")
-def _atomic(d: Decoder) -> Run:
-    space, operation = d.space("global", "shared", "shared::cluster"), d.choice(*_ATOMICS)
-    kind = d.choice("b16", "b32", "b64", "u32", "u64", "s32", "s64", "f32", "f64", "f16", "f16x2", "bf16", "bf16x2")
-    update, arity = _atomic_update(d, operation, kind, space), 2 if operation == "cas" else 1
-    count = 1 + arity + _hints(d, "relaxed", "acquire", "release", "acq_rel")
-    operands: list[Any] = [*d.operands(1 + count)] if d.name == "atom" else ["_", *d.operands(count)]
-    target, place, *inputs = operands
-    result, address = d.destination(target, kind), d.address(place, space)
-    slots, raw, size = [d.source(x, kind) for x in inputs[:arity]], UNSIGNED[TYPE_BITS[kind]], TYPE_BITS[kind] // 8
-
-    def run(warp: Warp) -> None:
-        found = np.zeros(WARP_SIZE, raw)
-        for lane, where in zip(warp.lanes[:, None], address(warp)[:, None], strict=True):
-            found[lane] = old = load(warp, space, where, size, lane).view(raw)
-            store(warp, space, where, size, lane, update(old, *(warp.registers[slot][lane] for slot in slots)))
-        warp.registers[result] = found
 
     return run
 
@@ -160,20 +119,3 @@ def _transpose_matrix(d: Decoder) -> Run:
         d.choice(required)
     d.converge()
     return d.lanewise(lambda a: a.view(np.uint16).reshape(8, 8).T.ravel().view(np.uint32), "b32", "b32")
-
-
-@decodes("prefetch", "prefetchu")
-def _prefetch(d: Decoder) -> Run:
-    d.choice("L1", "L2", "L2::evict_last", "L2::evict_normal", "tensormap")
-    d.address(d.operands(1)[0], d.space("global", "local", "param", "const"))
-    return no_effect
-
-
-@decodes("createpolicy.fractional")
-def _create_cache_policy(d: Decoder) -> Run:
-    """A policy is opaque and changes no value, so the register keeps whatever it holds."""
-    policies = [f"L2::{policy}" for policy in _EVICTION]
-    d.choice(*policies)
-    d.option(*policies)
-    d.destination(d.operands(1, 2)[0], d.choice("b64"))
-    return no_effect

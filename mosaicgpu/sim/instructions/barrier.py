@@ -5,8 +5,8 @@ from __future__ import annotations
 from mosaicgpu.sim.barriers import LaneBarrier, NumberedBarrier
 from mosaicgpu.sim.decoder import Decoder, Outcome, Run, decodes, no_effect
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.instructions.access import SCOPES
 from mosaicgpu.sim.instructions.collective import member_masks
+from mosaicgpu.sim.instructions.hints import SCOPES
 from mosaicgpu.sim.lanes import WARP_SIZE, lanes_of
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.reports import numbered

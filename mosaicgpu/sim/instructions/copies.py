@@ -11,7 +11,7 @@ from mosaicgpu.sim.asynchronous import BulkLoad, BulkStore, LaneCopy, Pieces
 from mosaicgpu.sim.boxes import box_in_shared, box_in_tensor, linear_span
 from mosaicgpu.sim.decoder import Decoder, Run, decodes, no_effect
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.instructions.access import L2_PREFETCH_SIZES, SCOPES
+from mosaicgpu.sim.instructions.hints import L2_PREFETCH_SIZES, SCOPES
 from mosaicgpu.sim.instructions.mbarrier import mbarrier_at
 from mosaicgpu.sim.lanes import WARP_SIZE, lanes_of
 from mosaicgpu.sim.machine import Block, Warp

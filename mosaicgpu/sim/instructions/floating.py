@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from mosaicgpu.sim.decoder import Decoder, Run, decodes
 from mosaicgpu.sim.floats import ROUNDING_MODES, format_of
 from mosaicgpu.sim.lanes import TYPE_BITS, UNSIGNED, Array
 
-_HALF_TYPES = ("f16", "f16x2", "bf16", "bf16x2")
-FLOAT_TYPES = ("f32", "f64", *_HALF_TYPES)
+HALF_TYPES = ("f16", "f16x2", "bf16", "bf16x2")
+FLOAT_TYPES = ("f32", "f64", *HALF_TYPES)
 
 _RATIONAL: dict[str, tuple[int, Callable[..., Any]]] = {
     "add": (2, operator.add),
@@ -26,8 +27,8 @@ _RATIONAL: dict[str, tuple[int, Callable[..., Any]]] = {
     "fma": (3, lambda a, b, c: a * b + c),
 }
 _APPROXIMATE: dict[str, tuple[tuple[str, ...], Callable[[Array], Array]]] = {
-    "ex2": (("f32", *_HALF_TYPES), np.exp2),
-    "tanh": (("f32", *_HALF_TYPES), np.tanh),
+    "ex2": (("f32", *HALF_TYPES), np.exp2),
+    "tanh": (("f32", *HALF_TYPES), np.tanh),
     "lg2": (("f32",), np.log2),
     "sin": (("f32",), np.sin),
     "cos": (("f32",), np.cos),
@@ -62,7 +63,7 @@ def _wide(values: Array) -> Array:
 
 
 def _rounding(d: Decoder, kind: str, *, optional: bool) -> str:
-    modes = ("rn",) if kind in _HALF_TYPES else ROUNDING_MODES
+    modes = ("rn",) if kind in HALF_TYPES else ROUNDING_MODES
     return (d.option(*modes) or "rn") if optional else d.choice(*modes)
 
 
@@ -99,7 +100,7 @@ def _arithmetic(d: Decoder) -> Run:
     function = _before_rounding(name, kind, mode)
     if kind in ("f32", "f16", "f16x2") and d.flag("sat"):
         return _on_values(d, kind, arity, lambda *values: floats.saturate(function(*values)), mode)
-    if name == "fma" and kind in _HALF_TYPES and d.flag("relu"):
+    if name == "fma" and kind in HALF_TYPES and d.flag("relu"):
         return _on_values(d, kind, arity, lambda *values: floats.rectify(function(*values)), mode)
     return _on_values(d, kind, arity, function, mode)
 
@@ -140,18 +141,13 @@ def _approximate(d: Decoder) -> Run:
 
 @decodes("min", "max", types=FLOAT_TYPES)
 def _extreme(d: Decoder) -> Run:
-    kind, is_min, keeps_nan = d.choice(*FLOAT_TYPES), d.name == "min", d.flag("NaN")
-    pick = (np.minimum if is_min else np.maximum) if keeps_nan else (np.fmin if is_min else np.fmax)
-
-    def extreme(a: Array, b: Array) -> Array:
-        """-0 is less than +0."""
-        return np.where(a == b, np.where(np.signbit(a) == is_min, a, b), pick(a, b))
+    kind, pick = d.choice(*FLOAT_TYPES), partial(floats.extreme, d.name, keeps_nan=d.flag("NaN"))
 
     def extreme_magnitude(a: Array, b: Array) -> Array:
         magnitude = pick(np.abs(a), np.abs(b))
         return np.where(np.signbit(a) != np.signbit(b), -magnitude, magnitude)
 
-    return _on_values(d, kind, 2, extreme_magnitude if d.flag("xorsign") and d.choice("abs") else extreme)
+    return _on_values(d, kind, 2, extreme_magnitude if d.flag("xorsign") and d.choice("abs") else pick)
 
 
 @decodes("abs", "neg", types=FLOAT_TYPES)

@@ -1,0 +1,117 @@
+"""`atom` and `red`. Lanes that share an address take effect one after another, lowest first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mosaicgpu.sim.addressing import load, store
+from mosaicgpu.sim.decoder import Decoder, Run, decodes
+from mosaicgpu.sim.faults import Fault
+from mosaicgpu.sim.floats import extreme, format_of
+from mosaicgpu.sim.instructions.collective import REDUCTIONS
+from mosaicgpu.sim.instructions.floating import HALF_TYPES
+from mosaicgpu.sim.instructions.hints import SCOPES, operands_before_policy
+from mosaicgpu.sim.lanes import TYPE_BITS, UNSIGNED, WARP_SIZE, Array, integer_dtype
+from mosaicgpu.sim.machine import Warp
+from mosaicgpu.sim.memory import FIRST_BUFFER_WINDOW, WINDOW_BITS, WINDOW_OF_SPACE
+
+# From what memory holds and the instruction's inputs to what memory will hold: raw bits, a row for each lane.
+Update = Callable[..., Array]
+
+_ON_INTEGERS: dict[str, Callable[..., Any]] = {
+    **REDUCTIONS,
+    "exch": lambda old, new: new,
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+}
+_SCALAR_TYPES = {
+    "add": ("u32", "s32", "u64", "f32", "f64", *HALF_TYPES),
+    **dict.fromkeys(("min", "max"), ("u32", "s32", "u64", "s64")),
+    **dict.fromkeys(("and", "or", "xor", "exch"), ("b32", "b64")),
+    **dict.fromkeys(("inc", "dec"), ("u32",)),
+    "cas": ("b16", "b32", "b64"),
+}
+_VECTOR_TYPES = {"add": ("f32", *HALF_TYPES), "min": HALF_TYPES, "max": HALF_TYPES}
+
+
+@decodes("atom", "red")
+def _atomic(d: Decoder) -> Run:
+    returns, count = d.name == "atom", int((d.option("v2", "v4", "v8") or "v1")[1])
+    space = d.space("global", "shared", "shared::cluster") if count == 1 else d.space("global")
+    types = _SCALAR_TYPES if count == 1 else _VECTOR_TYPES
+    operation = d.choice(*(name for name in types if returns or name not in ("exch", "cas")))
+    kind = d.choice(*types[operation])
+    raw, size = UNSIGNED[TYPE_BITS[kind]], count * TYPE_BITS[kind] // 8
+    if size > 16:
+        raise Fault(f"{d.statement.opcode} moves {size} bytes a lane, and the limit is 16")
+    if kind in HALF_TYPES:
+        d.choice("noftz")
+    d.option("relaxed", "release", *(("acquire", "acq_rel") if returns else ()))
+    d.option(*SCOPES)
+    operands = operands_before_policy(d, space, returns + (3 if operation == "cas" else 2))
+    target = operands.pop(0) if returns else "_"
+    results = [] if target == "_" else [d.destination(name, kind) for name in d.vector(target, count)]
+    address = d.address(operands[0], space)
+    inputs = [[d.source(name, kind) for name in d.vector(operand, count)] for operand in operands[1:]]
+    # The L2's f32 adder flushes subnormals, and shared memory's does not.
+    in_global, in_shared = _update(operation, kind, flushes=kind == "f32"), _update(operation, kind, flushes=False)
+
+    def run(warp: Warp) -> None:
+        addresses, lanes, found = address(warp), warp.lanes, np.zeros((count, WARP_SIZE), raw)
+        values = [np.array([warp.values(slot) for slot in slots]).T for slots in inputs]
+        is_global = _are_global(space, addresses, lanes, allows_shared=count == 1)
+        for update, chosen in ((in_global, is_global), (in_shared, ~is_global)):
+            if chosen.any():
+                places, who = addresses[chosen], lanes[chosen]
+                memory = load(warp, space, places, size, who).view(raw).reshape(-1, count)
+                seen, final = _take_turns(update, places, memory, [value[chosen] for value in values])
+                store(warp, space, places, size, who, final)
+                found[:, who] = seen.T
+        for slot, value in zip(results, found, strict=False):
+            warp.registers[slot] = value
+
+    return run
+
+
+def _update(operation: str, kind: str, *, flushes: bool) -> Update:
+    if "f" not in kind:
+        function, dtype = _ON_INTEGERS[operation], integer_dtype(kind)
+        if kind[0] != "s":
+            return function
+        return lambda old, value: function(old.view(dtype), value.view(dtype)).view(old.dtype)
+    form = format_of(kind)
+    flush = form.flush if flushes else np.asarray
+
+    def update(old: Array, value: Array) -> Array:
+        a, b = form.decode(flush(old.view(form.raw))), form.decode(flush(value.view(form.raw)))
+        return flush(form.encode(a + b if operation == "add" else extreme(operation, a, b))).view(old.dtype)
+
+    return update
+
+
+def _are_global(space: str, addresses: Array, lanes: Array, *, allows_shared: bool) -> Array:
+    if space != "generic":
+        return np.full(addresses.size, space == "global")
+    windows = addresses >> WINDOW_BITS
+    is_shared = (windows == WINDOW_OF_SPACE["shared"]) & allows_shared
+    if (strays := (windows > 0) & (windows < FIRST_BUFFER_WINDOW) & ~is_shared).any():
+        wanted = "an atomic needs global or shared" if allows_shared else "a vector atomic needs global"
+        raise Fault(f"{wanted} memory, and {addresses[strays][0]:#x} is elsewhere", lane=int(lanes[strays][0]))
+    return ~is_shared
+
+
+def _take_turns(update: Update, addresses: Array, memory: Array, inputs: list[Array]) -> tuple[Array, Array]:
+    """What each lane finds at its address, and what is left there in the end. Distinct addresses share a turn."""
+    same = addresses[:, None] == addresses
+    turns, first = np.tril(same, -1).sum(axis=1), same.argmax(axis=1)
+    seen = np.empty_like(memory)
+    for turn in range(turns.max() + 1):
+        rows = (turns == turn).nonzero()[0]
+        cells = first[rows]
+        seen[rows] = old = memory[cells]
+        memory[cells] = update(old, *[value[rows] for value in inputs])
+    return seen, memory[first]
