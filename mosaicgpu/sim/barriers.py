@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mosaicgpu.sim.faults import Fault
@@ -79,6 +80,14 @@ class MBarrier:
             self.block.launch.milestones += 1
 
 
+@dataclass
+class Tally:
+    """The predicates that threads have brought to one use of a barrier by `bar.red`."""
+
+    ayes: int = 0
+    votes: int = 0
+
+
 class NumberedBarrier:
     """One of the 16 barriers of `bar.sync`. It counts whole warps, each once all its live lanes have come."""
 
@@ -87,6 +96,7 @@ class NumberedBarrier:
         self.number = number
         self.generation = 0
         self.arrived_threads = 0
+        self.tally = Tally()
         self._threads: int | None = None
         self._gathering: dict[Warp, int] = {}
 
@@ -94,13 +104,17 @@ class NumberedBarrier:
     def expected_threads(self) -> int:
         return self._threads or WARP_SIZE * self.block.running_warps
 
-    def arrive(self, warp: Warp, threads: int | None) -> None:
-        """`threads` is None when the barrier is for the whole block."""
-        if (self.arrived_threads or self._gathering) and (threads or WARP_SIZE * self.block.running_warps) != (
-            expected := self.expected_threads
-        ):
+    def arrive(self, warp: Warp, threads: int | None, ayes: int | None) -> None:
+        """`threads` is None when the barrier is for the whole block. `ayes` are the true lanes of a `bar.red`."""
+        in_use = self.arrived_threads or self._gathering
+        if in_use and bool(self.tally.votes) != (ayes is not None):
+            raise Fault(f"barrier {self.number} is used with .red and without it at once")
+        if in_use and (threads or WARP_SIZE * self.block.running_warps) != (expected := self.expected_threads):
             count = "the whole block" if threads is None else f"{threads} threads"
             raise Fault(f"barrier {self.number} is used for {count} while others use it for {expected} threads")
+        if ayes is not None:
+            self.tally.ayes += (ayes & warp.active).bit_count()
+            self.tally.votes += warp.active.bit_count()
         self._threads = threads
         self._gathering[warp] = self._gathering.get(warp, 0) | warp.active
         self.update(warp)
@@ -113,6 +127,7 @@ class NumberedBarrier:
         if self.arrived_threads and self.arrived_threads >= self.expected_threads:
             self.arrived_threads = 0
             self.generation += 1
+            self.tally = Tally()
 
 
 class LaneBarrier:

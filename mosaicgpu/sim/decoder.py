@@ -13,6 +13,7 @@ from mosaicgpu.sim.lanes import ALL_LANES, TYPE_BITS, UNSIGNED, Array, integer_d
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.memory import WINDOW_BITS, WINDOW_OF_SPACE
 from mosaicgpu.sim.parser import integer_literal, literal_bits
+from mosaicgpu.sim.special_registers import CLOCKS, read_clock
 from mosaicgpu.sim.storage import Storage
 from mosaicgpu.sim.syntax import Address, Module, Operand, Statement
 from mosaicgpu.sim.waits import Wait
@@ -55,6 +56,7 @@ class Decoder:
         self.targets: list[int] | None = None  # Where it jumps, if it never falls through.
         self.renames = False
         self._operands_taken = False
+        self._clocks: list[tuple[int, str]] = []
 
     def decode(self) -> Run:
         opcode = self.statement.opcode
@@ -68,7 +70,7 @@ class Decoder:
                         raise Fault(f"unknown modifier .{self.modifiers[0]} in {opcode}")
                     if not self._operands_taken:
                         self.operands(0)
-                    return run
+                    return _after_reading_clocks(run, self._clocks) if self._clocks else run
         raise Fault(f"unknown instruction {opcode}")
 
     # Modifiers
@@ -95,6 +97,10 @@ class Decoder:
         spellings = {"shared::cta": "shared", "param::entry": "param", "param::func": "param"}
         found = self.option(*allowed, *(name for name, space in spellings.items() if space in allowed)) or "generic"
         return spellings.get(found, found)
+
+    def require_blackwell(self) -> None:
+        if self.module.architecture < 100:
+            raise Fault(f"this form of {self.statement.opcode} needs sm_100, not sm_{self.module.architecture}")
 
     def converge(self, members: Operand | None = None) -> None:
         """Makes lanes wait here for all the live lanes of a member mask, by default for the whole warp."""
@@ -123,6 +129,11 @@ class Decoder:
             return slot
         if (value := literal_bits(text, ptx_type)) is not None:
             return self.storage.constant(value, bits)
+        if text in CLOCKS:
+            if CLOCKS[text][1] != bits:
+                raise Fault(f"{text} has {CLOCKS[text][1]} bits where {self.statement.opcode} needs {bits}")
+            self._clocks.append((self.storage.scratch(text, bits), text))
+            return self._clocks[-1][0]
         return self.storage.named_value(text, bits)
 
     def destination(self, operand: Operand | None, ptx_type: str, *, wider: bool = False) -> int:
@@ -225,6 +236,15 @@ def assign(target: int, function: Callable[..., Array], slots: Sequence[int]) ->
 
 def no_effect(warp: Warp) -> None:
     """For hints, and for fences: accesses take effect one at a time here, which is more than any fence asks for."""
+
+
+def _after_reading_clocks(run: Run, clocks: Sequence[tuple[int, str]]) -> Run:
+    def read_and_run(warp: Warp) -> Outcome:
+        for slot, name in clocks:
+            warp.registers[slot] = read_clock(warp, name)
+        return run(warp)
+
+    return read_and_run
 
 
 def _on_typed_values(function: Callable[..., Array], result: str, inputs: Sequence[str]) -> Callable[..., Array]:

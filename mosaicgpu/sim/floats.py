@@ -31,7 +31,7 @@ class Format:
         info = ml_dtypes.finfo(dtype)
         self.dtype = dtype
         self.bits = int(info.bits)
-        self.raw = UNSIGNED[self.bits]
+        self.raw = UNSIGNED[max(self.bits, 8)]
         self.sign = self.raw(1 << self.bits - 1)
         self.smallest_normal = float(info.smallest_normal)
         self._mantissa_bits = int(info.nmant) if mantissa_bits is None else mantissa_bits
@@ -39,11 +39,13 @@ class Format:
         self._padding = int(info.nmant) - self._mantissa_bits
         self._smallest_normal_bits = self.raw(1 << int(info.nmant))
         self.largest = float((np.array(info.max, dtype).view(self.raw) >> self._padding << self._padding).view(dtype))
+        # In a format that has no NaN these are the bits of the largest value, which is what `cvt` gives for one.
         self._nan = self.raw((1 << self.bits - 1) - (1 << self._padding))
         self._table: Array | None = None
         if self.bits < 32:
             with np.errstate(invalid="ignore"):
-                self._table = np.arange(1 << self.bits).astype(self.raw).view(dtype).astype(np.float32)
+                codes = np.arange(1 << max(self.bits, 8)) % (1 << self.bits)  # Bits above a narrow format are ignored.
+                self._table = codes.astype(self.raw).view(dtype).astype(np.float32)
 
     def decode(self, raw: Array) -> Array:
         """The exact values: float64 for f64, float32 for all others."""
@@ -82,6 +84,9 @@ FORMATS = {
     "bf16": Format(ml_dtypes.bfloat16),
     "e4m3": Format(ml_dtypes.float8_e4m3fn),
     "e5m2": Format(ml_dtypes.float8_e5m2),
+    "e2m3": Format(ml_dtypes.float6_e2m3fn),
+    "e3m2": Format(ml_dtypes.float6_e3m2fn),
+    "e2m1": Format(ml_dtypes.float4_e2m1fn),
 }
 
 

@@ -26,6 +26,8 @@ def advance(warp: Warp) -> bool:
     """Runs the warp until all its lanes wait or have exited. Returns whether any could run."""
     for path in warp.paths:
         if path.wait is not None and path.wait.ready():
+            if path.wait.on_wake is not None:
+                path.wait.on_wake()
             path.wait = None
     ranks = warp.block.launch.program.ranks
     ran = False

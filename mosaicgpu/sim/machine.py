@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 Dim3 = tuple[int, ...]  # x, y, z
 
+SM_COUNT = 132  # As on an H100.
+
 
 def unflatten(index: Any, extents: Dim3) -> Dim3:
     return index % extents[0], index // extents[0] % extents[1], index // (extents[0] * extents[1])
@@ -38,6 +40,7 @@ class Launch:
     parameters: Region
     buffers: list[Region]
     milestones: int = 0  # Completed mbarrier phases and finished warps: proof that polling is worth going on with.
+    time: int = 0  # What the clock registers last read.
 
     @property
     def cluster_grid(self) -> Dim3:
@@ -46,6 +49,7 @@ class Launch:
 
 class Cluster:
     def __init__(self, launch: Launch, number: int) -> None:
+        self.number = number
         self.index = unflatten(number, launch.cluster_grid)
         self.blocks = [Block(launch, self, rank) for rank in range(math.prod(launch.cluster))]
         self.warps = [warp for block in self.blocks for warp in block.warps]

@@ -17,6 +17,7 @@ _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _NAME = r"[A-Za-z_$%][\w$]*"
 _COMMENT = re.compile(rf"{_STRING}|^[ \t]*//[ \t]*(sim\.check\b[^\n]*)|//[^\n]*|/\*.*?\*/", re.M | re.S)
 _FILE = re.compile(rf"^\s*\.file\s+(\d+)((?:[ \t]+{_STRING})+)", re.M)
+_TARGET = re.compile(r"\.target\s+sm_(\d+)")
 _ITEM = re.compile(
     r"""\s*(?:
       (?P<open>\{) | (?P<close>\})
@@ -80,6 +81,8 @@ class _Parser:
         self.text = _COMMENT.sub(_without_comment, ptx)
         self.files = {int(number): _file_name(strings) for number, strings in _FILE.findall(self.text)}
         self.module = Module()
+        if target := _TARGET.search(self.text):
+            self.module.architecture = int(target[1])
         self.scope: Scope | None = None
         self.location: Location | None = None
 

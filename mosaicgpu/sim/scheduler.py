@@ -7,13 +7,13 @@ import math
 import random
 
 from mosaicgpu.sim.interpreter import advance
-from mosaicgpu.sim.machine import Block, Cluster, Launch
+from mosaicgpu.sim.machine import SM_COUNT, Block, Cluster, Launch
 from mosaicgpu.sim.progress import Progress
 from mosaicgpu.sim.reports import deadlock_error
 from mosaicgpu.sim.waits import Reason
 
 _USUAL_RESIDENT_BLOCKS = 4
-_MAX_RESIDENT_BLOCKS = 132  # One on each SM of an H100, for blocks that spin on one another through global memory.
+_MAX_RESIDENT_BLOCKS = SM_COUNT  # One on each SM, for blocks that spin on one another through global memory.
 
 # A polling loop that counts its attempts never repeats its state. It is given up after this many fruitless rounds.
 _MAX_FRUITLESS_ROUNDS = 1000

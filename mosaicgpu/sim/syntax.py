@@ -100,6 +100,7 @@ class Module:
     """One entry, with the variables that it can see."""
 
     name: str = ""
+    architecture: int = 90  # The number in `.target sm_90a`.
     parameters: list[Variable] = field(default_factory=list)
     variables: list[Variable] = field(default_factory=list)
     external_functions: set[str] = field(default_factory=set)

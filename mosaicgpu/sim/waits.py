@@ -28,6 +28,7 @@ class Wait:
     ready: Callable[[], bool]
     describe: Callable[[], str]
     took_effect: bool = False
+    on_wake: Callable[[], None] | None = None  # Delivers a result that was not known when the lanes fell asleep.
 
     @property
     def times_out(self) -> bool:

@@ -7,7 +7,7 @@ from mosaicgpu.sim import TensorMap, run_ptx
 REGISTER_OF_SIZE = {1: "%rs", 2: "%rs", 4: "%r", 8: "%rd"}
 
 
-def kernel(body, args=(), directives="", preamble=""):
+def kernel(body, args=(), directives="", preamble="", target="sm_90a"):
     """In the body, %arg<i> is a pointer or a tensor map, %t the thread, %b the block and %smem shared memory."""
     parameters, loads = [], []
     for i, argument in enumerate(args):
@@ -19,7 +19,7 @@ def kernel(body, args=(), directives="", preamble=""):
             loads.append(f"ld.param.b64 %arg{i}, [p{i}];")
     return f"""
 .version 8.7
-.target sm_90a
+.target {target}
 .address_size 64
 .extern .shared .align 1024 .b8 smem[];
 {preamble}
@@ -36,8 +36,8 @@ ret;
 """
 
 
-def run(body, *args, grid=1, block=32, shared_bytes=4096, directives="", preamble="", **options):
-    ptx = kernel(body, args, directives, preamble)
+def run(body, *args, grid=1, block=32, shared_bytes=4096, directives="", preamble="", target="sm_90a", **options):
+    ptx = kernel(body, args, directives, preamble, target)
     run_ptx(ptx, grid=grid, block=block, shared_bytes=shared_bytes, args=args, **options)
 
 
@@ -51,7 +51,7 @@ def per_thread(body, *args, grid=1, block=32, **options):
     return out[0] if grid == 1 else out
 
 
-def evaluate(code, result, *inputs):
+def evaluate(code, result, *inputs, **options):
     """Runs `code` on each element. Input i is in register i + 1 of its width, and the result in register 0."""
     count = len(inputs[0])
     out = np.zeros(count, result)
@@ -61,15 +61,15 @@ def evaluate(code, result, *inputs):
         if i:
             body.append(f"ld.global.b{8 * array.itemsize} {REGISTER_OF_SIZE[array.itemsize]}{i}, [%arg{i}];")
     body += [code, f"st.global.b{8 * out.itemsize} [%arg0], {REGISTER_OF_SIZE[out.itemsize]}0;"]
-    run("\n".join(body), out, *map(np.ascontiguousarray, inputs), grid=-(-count // 256), block=256)
+    run("\n".join(body), out, *map(np.ascontiguousarray, inputs), grid=-(-count // 256), block=256, **options)
     return out
 
 
-def apply(opcode, result, *inputs):
+def apply(opcode, result, *inputs, **options):
     """One instruction whose operands are the result and the inputs, in order."""
     sizes = (np.dtype(result).itemsize, *(array.itemsize for array in inputs))
     operands = ", ".join(f"{REGISTER_OF_SIZE[size]}{i}" for i, size in enumerate(sizes))
-    return evaluate(f"{opcode} {operands};", result, *inputs)
+    return evaluate(f"{opcode} {operands};", result, *inputs, **options)
 
 
 def wait(barrier="%smem", parity=0):

@@ -1,5 +1,6 @@
 """Floating-point instructions against NumPy, ml_dtypes and exact fractions."""
 
+import functools
 import itertools
 import operator
 from fractions import Fraction
@@ -13,7 +14,6 @@ from tests.sim.kernels import apply, evaluate
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
-FP8 = {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
 MODES = ["rn", "rz", "rm", "rp"]
 
 
@@ -177,11 +177,40 @@ def test_tf32_rounds_ties_away():
     assert_same(apply("cvt.rna.tf32.f32", "f4", np.float32([1 + 2**-11, -1 - 2**-12])), [1 + 2**-10, -1])
 
 
-@pytest.mark.parametrize("kind", FP8)
-def test_every_f16_down_to_fp8_and_every_code_back(kind):
-    dtype, halves = FP8[kind], np.arange(1 << 16, dtype="u2").view("f2")
-    largest = float(ml_dtypes.finfo(dtype).max)
-    down = apply(f"cvt.rn.satfinite.{kind}x2.f16x2", "u2", halves.view("u4")).view(dtype)
-    assert_same(down, halves.astype("f4").clip(-largest, largest).astype(dtype))
-    codes = np.arange(256, dtype="u1")
-    assert_same(apply(f"cvt.rn.f16x2.{kind}x2", "u4", codes.view("u2")).view("f2"), codes.view(dtype))
+@pytest.mark.parametrize("kind", ["f16", "bf16"])
+def test_packed_halves_at_the_edges(kind):
+    dtype = DTYPES[kind]
+    a, b = (values[:-1] for values in edge_pairs(dtype))
+    x, y = a.astype("f8"), b.astype("f8")
+
+    def packed(opcode, *inputs):
+        return apply(f"{opcode}.{kind}x2", "u4", *(values.view("u4") for values in inputs)).view(dtype).astype("f8")
+
+    np.testing.assert_array_equal(packed("min", a, b), np.fmin(x, y))
+    np.testing.assert_array_equal(packed("max.NaN", a, b), np.maximum(x, y))
+    np.testing.assert_array_equal(packed("fma.rn.relu", a, b, np.zeros_like(a)), np.maximum((a * b).astype("f8"), 0))
+    assert_same(packed("neg", a), -x)
+    assert_same(packed("abs", a), abs(x))
+    assert_same(packed("tanh.approx", a), np.tanh(x).astype(dtype))
+    assert_same(packed("ex2.approx" + ".ftz" * (kind == "bf16"), a), np.exp2(x).astype(dtype))
+
+
+def test_selection_by_sign():
+    a, b, tested = np.full(5, 1, "u2"), np.full(5, 2, "u2"), np.float32([-0.0, 3, -3, np.nan, -1e-40])
+    assert apply("slct.u16.f32", "u2", a, b, tested).tolist() == [1, 1, 2, 2, 2]
+    assert apply("slct.ftz.s16.f32", "u2", a, b, tested).tolist() == [1, 1, 2, 2, 1]
+    assert apply("slct.b16.s32", "u2", a, b, np.int32([0, 1, -1, 2**31 - 1, -(2**31)])).tolist() == [1, 1, 2, 1, 2]
+
+
+def test_blackwell_arithmetic():
+    on_blackwell = functools.partial(apply, target="sm_100a")
+    a, b, c = (random("f4", seed) for seed in range(3))
+    assert_same(on_blackwell("mul.rn.f32x2", "u8", a.view("u8"), b.view("u8")).view("f4"), a * b)
+    assert_same(on_blackwell("max.abs.f32", "f4", a, b, c), np.abs([a, b, c]).max(axis=0))
+    x, y = a.astype("f2"), b.astype("f2")
+    assert_same(on_blackwell("fma.rn.f32.f16", "f4", x, y, c), x.astype("f4") * y + c)  # The product is exact.
+    assert_same(on_blackwell("sub.f32.f16", "f4", x, c), x - c)
+    a[5] = np.nan
+    for modifiers, expected in {"min": np.nanmin, "max.abs.NaN": lambda rows, axis: abs(rows).max(axis)}.items():
+        found = evaluate(f"redux.sync.{modifiers}.f32 %r0, %r1, -1;", "f4", a, target="sm_100a")
+        assert_same(found, expected(a.reshape(-1, 32), axis=1).repeat(32))

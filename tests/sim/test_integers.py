@@ -133,6 +133,23 @@ def test_byte_permutation(mode, control, expected):
     assert apply(f"prmt.b32{mode}", "u4", *np.uint32([[0x83020100], [0x07060504], [control]])) == expected
 
 
+@pytest.mark.parametrize(
+    ("mode", "source_of_byte"),
+    [
+        ("f4e", lambda byte, control: control + byte),
+        ("b4e", lambda byte, control: (control - byte) % 8),
+        ("rc8", lambda byte, control: control),
+        ("ecl", max),
+        ("ecr", min),
+        ("rc16", lambda byte, control: control % 2 * 2 + byte % 2),
+    ],
+)
+def test_permutation_modes_use_two_bits_of_control(mode, source_of_byte):
+    low, high, controls = np.full(16, 0x83828180, "u4"), np.full(16, 0x87868584, "u4"), np.arange(16, dtype="u4")
+    expected = [0x80 + source_of_byte(byte, control % 4) for control in range(16) for byte in range(4)]
+    assert apply(f"prmt.b32.{mode}", "u4", low, high, controls).view("u1").tolist() == expected
+
+
 def test_lop3_of_the_manuals_three_constants_is_its_table():
     for table in (0x00, 0x80, 0xFE, 0x1A, 0x96):
         assert evaluate(f"lop3.b32 %r0, %r1, %r2, %r3, {table};", "u4", *np.uint32([[0xF0], [0xCC], [0xAA]])) == table

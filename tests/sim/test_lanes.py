@@ -32,6 +32,21 @@ def test_votes_reductions_and_election():
     assert per_thread("elect.sync _|%p1, -1; selp.b32 %r0, 1, 0, %p1;").sum() == 1
 
 
+def test_matching_values():
+    alike = [sum(1 << other for other in range(lane % 3, 20, 3)) for lane in range(20)]
+    body = "rem.u32 %r1, %t, 3; mov.b64 %rd1, {7, %r1}; match.any.sync.b64 %r0, %rd1, -1;"
+    assert per_thread(body, block=20).tolist() == alike
+    body = """setp.lt.u32 %p1, %t, 16; selp.b32 %r1, 0xffff, 0xffff0000, %p1; max.u32 %r2, %t, 15;
+        match.all.sync.b32 %r0|%p2, %r2, %r1; @!%p2 add.s32 %r0, %r0, 5;"""
+    assert per_thread(body).tolist() == [0xFFFF] * 16 + [5] * 16
+
+
+def test_lane_masks():
+    for name, holds in {"eq": np.equal, "lt": np.less, "le": np.less_equal, "gt": np.greater}.items():
+        expected = holds(LANES, LANES[:, None]) @ (1 << LANES)
+        np.testing.assert_array_equal(per_thread(f"mov.u32 %r0, %lanemask_{name};").view("u4"), expected)
+
+
 def test_each_half_of_a_warp_may_name_its_own_mask():
     body = "setp.lt.u32 %p1, %t, 16; selp.b32 %r1, 0xffff, 0xffff0000, %p1; redux.sync.max.u32 %r0, %t, %r1;"
     np.testing.assert_array_equal(per_thread(body), LANES | 15)

@@ -27,6 +27,21 @@ def test_special_registers_in_three_dimensions():
     assert sorted(rows.tolist()) == sorted(expected)
 
 
+def test_blocks_are_spread_over_the_sms():
+    sms = per_thread("mov.u32 %r0, %smid;", grid=140, block=1, cluster=2).ravel()
+    assert set(sms) == set(range(per_thread("mov.u32 %r0, %nsmid;")[0]))
+
+
+@pytest.mark.parametrize(("clock", "register"), [("clock", "%r"), ("clock64", "%rd"), ("globaltimer", "%rd")])
+def test_a_loop_may_wait_for_a_clock(clock, register):
+    kind, start, now = "u32" if register == "%r" else "u64", f"{register}1", f"{register}2"
+    body = f"""mov.{kind} {start}, %{clock};
+        WAIT: mov.{kind} {now}, %{clock}; sub.{kind} {now}, {now}, {start}; setp.lt.{kind} %p1, {now}, 500000;
+        @%p1 bra WAIT; cvt.u32.{kind} %r0, {now};"""
+    elapsed = per_thread(body, block=64)
+    assert ((elapsed >= 500000) & (elapsed < 1000000)).all()
+
+
 def test_scalars_are_passed_by_value():
     ptx = """.version 8.7
         .target sm_90a
@@ -71,7 +86,11 @@ def test_bad_launches(options, directives, message):
         ("add.s32 %r1, %r1;", "takes 3 operands, not 2"),
         ("add.s32 %r99, %r1, 1;", "%r99 is not a declared register"),
         ("add.s32 %r1, %rd1, 1;", "%rd1 has 64 bits"),
-        ("mov.u32 %r1, %clock;", "%clock is not"),
+        ("mov.u32 %r1, %pm0;", "%pm0 is not"),
+        ("mov.u32 %r1, %clock64;", "%clock64 has 64 bits"),
+        ("ex2.approx.bf16x2 %r1, %r1;", "it needs .ftz"),
+        ("add.f32x2 %rd1, %rd1, %rd1;", "needs sm_100, not sm_90"),
+        ("cvt.rz.ue8m0x2.f32 %rs1, %r1, %r1;", "needs sm_100, not sm_90"),
         ("ld.global.b32 %r1, %rd1;", "needs an address"),
         ("add.s32 %r1 %r1, 1;", "malformed operands"),
         ("{ L: } bra L;", "label L is not defined"),

@@ -164,3 +164,12 @@ def test_guarded_byte_accesses_with_hints_in_a_scope(load, store, bits):
 def test_hints_that_ptxas_refuses(access, message):
     with pytest.raises(SimulationError, match=message):
         run(f"{access};")
+
+
+def test_blackwell_moves_32_bytes_a_lane():
+    source, out = np.arange(8, dtype=np.int32), np.zeros(8, np.int32)
+    body = "ld.global.v4.b64 {%rd0, %rd1, %rd2, %rd3}, [%arg0]; st.global.v4.b64 [%arg1], {%rd3, %rd2, %rd1, %rd0};"
+    run(body, source, out, target="sm_100a")
+    assert out.tolist() == [6, 7, 4, 5, 2, 3, 0, 1]
+    with pytest.raises(SimulationError, match="needs sm_100"):
+        run(body, source, out)

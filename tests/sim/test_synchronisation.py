@@ -41,6 +41,22 @@ def test_numbered_barriers_with_operands_in_registers(seed):
     assert per_thread(body, block=96, seed=seed)[::32].tolist() == [0, 0, 4]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_barrier_reduces_predicates_afresh_each_time(seed):
+    body = """setp.lt.u32 %p1, %t, 37; setp.lt.u32 %p2, %t, 80; bar.red.popc.u32 %r1, 0, %p1;
+        barrier.cta.red.popc.aligned.u32 %r2, 0, 96, !%p1; mad.lo.s32 %r0, %r1, 100, %r2;"""
+    for vote, expected in {"and.pred %p3, 0, %p1": 0, "and.pred %p3, 0, %p2": 1, "or.pred %p3, 0, %p1": 1}.items():
+        votes = f"bar.red.{vote}; bar.red.or.pred %p4, 0, !%p2; @%p3 add.s32 %r0, %r0, 10000; @%p4 trap;"
+        assert set(per_thread(body + votes, block=80, seed=seed)) == {10000 * expected + 3743}
+
+
+def test_diverged_lanes_each_get_a_barrier_reduction_in_their_own_register():
+    body = """setp.lt.u32 %p1, %t, 5; mov.b32 %r1, 0; mov.b32 %r2, 0; @%p1 bra FEW;
+        barrier.red.popc.u32 %r1, 1, %p1; bra END; FEW: barrier.red.popc.u32 %r2, 1, %p1;
+        END: mad.lo.s32 %r0, %r1, 10, %r2;"""
+    assert per_thread(body, block=64).tolist() == [5] * 5 + [50] * 59
+
+
 def test_the_seed_decides_a_race_and_does_so_repeatably():
     body = "st.shared.b32 [%smem], %t; bar.sync 0; ld.shared.b32 %r0, [%smem];"
     winners = [[per_thread(body, block=128, seed=seed)[0] for seed in range(8)] for _ in range(2)]
@@ -130,6 +146,7 @@ def test_register_budgets_must_fit_what_the_block_was_launched_with(producer, co
         (init_barrier("%smem+4"), "misaligned mbarrier"),
         ("mov.b32 %r1, 16; bar.sync %r1;", "no barrier 16"),
         ("bar.arrive 1, 64; bar.sync 1, 96;", "for 96 threads while others use it for 64"),
+        ("bar.arrive 1, 64; bar.red.or.pred %p1, 1, 64, %p1;", "with .red and without it"),
         ("barrier.cluster.wait;", "without having arrived"),
     ],
 )

@@ -16,5 +16,6 @@ from mosaicgpu.sim.instructions import (  # noqa: F401
     integer,
     mbarrier,
     move,
+    products,
     wgmma,
 )

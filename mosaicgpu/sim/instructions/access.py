@@ -16,11 +16,13 @@ _TYPES = (*(f"{kind}{bits}" for kind in "bus" for bits in (8, 16, 32, 64)), "f32
 _WRITABLE_SPACES = ("global", "shared", "shared::cluster", "local")
 
 
-def _shape(d: Decoder) -> tuple[str, int, int]:
+def _shape(d: Decoder, space: str) -> tuple[str, int, int]:
     """The element type, the number of elements, and the bytes in all."""
     kind, count = d.choice(*_TYPES), int((d.option("v2", "v4", "v8") or "v1")[1])
     size = count * TYPE_BITS[kind] // 8
-    if size > 16:
+    if size == 32 and TYPE_BITS[kind] >= 32 and space in ("global", "generic"):
+        d.require_blackwell()
+    elif size > 16:
         raise Fault(f"{d.statement.opcode} moves {size} bytes a lane, and the limit is 16")
     return kind, count, size
 
@@ -42,7 +44,7 @@ def _copy(d: Decoder, target: int, source: int, kind: str) -> Run:
 @decodes("ld", "ldu")
 def _load(d: Decoder) -> Run:
     space = d.space(*_WRITABLE_SPACES, "param", "const")
-    kind, count, size = _shape(d)
+    kind, count, size = _shape(d, space)
     targets, place = access_operands(d, space)
     if space == "param" and (parameter := _call_parameter(d, place, count)):
         return _copy(d, d.destination(targets, kind, wider=True), d.source(parameter, kind), kind)
@@ -63,7 +65,7 @@ def _load(d: Decoder) -> Run:
 @decodes("st")
 def _store(d: Decoder) -> Run:
     space = d.space(*_WRITABLE_SPACES, "param")
-    kind, count, size = _shape(d)
+    kind, count, size = _shape(d, space)
     place, sources = access_operands(d, space)
     if space == "param":
         if not (parameter := _call_parameter(d, place, count)):

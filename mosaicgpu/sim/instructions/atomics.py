@@ -52,7 +52,7 @@ def _atomic(d: Decoder) -> Run:
         d.choice("noftz")
     d.option("relaxed", "release", *(("acquire", "acq_rel") if returns else ()))
     d.option(*SCOPES)
-    operands = operands_before_policy(d, space, returns + (3 if operation == "cas" else 2))
+    operands = [*d.operands(4)] if operation == "cas" else operands_before_policy(d, space, returns + 2)
     target = operands.pop(0) if returns else "_"
     results = [] if target == "_" else [d.destination(name, kind) for name in d.vector(target, count)]
     address = d.address(operands[0], space)

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from mosaicgpu.sim.barriers import LaneBarrier, NumberedBarrier
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from mosaicgpu.sim.barriers import LaneBarrier, NumberedBarrier, Tally
 from mosaicgpu.sim.decoder import Decoder, Outcome, Run, decodes, no_effect
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.instructions.collective import member_masks
 from mosaicgpu.sim.instructions.hints import SCOPES
-from mosaicgpu.sim.lanes import WARP_SIZE, lanes_of
+from mosaicgpu.sim.lanes import TYPE_BITS, WARP_SIZE, flags_of, lanes_of, mask_of, splat
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.reports import numbered
+from mosaicgpu.sim.syntax import Operand
 from mosaicgpu.sim.waits import Reason, Wait
 
 _BARRIERS_PER_BLOCK = 16
@@ -18,10 +24,15 @@ _BARRIERS_PER_BLOCK = 16
 @decodes("bar", "barrier")
 def _block_barrier(d: Decoder) -> Run:
     d.flag("cta")
-    waits = d.choice("sync", "arrive") == "sync"
+    action = d.choice("sync", "arrive", "red")
     if d.name == "bar" or d.flag("aligned"):
         d.converge()
-    which, count = d.operands(1 if waits else 2, 2)
+    predicate = deliver = None
+    if action == "red":
+        target, which, *counts, vote = d.operands(max(3, min(len(d.statement.operands), 4)))
+        count, predicate, deliver = counts[0] if counts else None, d.predicate(vote), _tally_writer(d, target)
+    else:
+        which, count = d.operands(1 if action == "sync" else 2, 2)
     number_slot, count_slot = d.source(which, "u32"), None if count is None else d.source(count, "u32")
 
     def run(warp: Warp) -> Outcome:
@@ -34,9 +45,9 @@ def _block_barrier(d: Decoder) -> Run:
         if number not in block.barriers:
             block.barriers[number] = NumberedBarrier(block, number)
         barrier = block.barriers[number]
-        generation = barrier.generation
-        barrier.arrive(warp, threads)
-        if not waits:
+        generation, tally = barrier.generation, barrier.tally
+        barrier.arrive(warp, threads, None if predicate is None else mask_of(predicate(warp)))
+        if action == "arrive":
             return None
         # Even the last warp to arrive gives way, so that it is not always the first to leave.
         return Wait(
@@ -47,9 +58,22 @@ def _block_barrier(d: Decoder) -> Run:
                 f"where {barrier.arrived_threads} of {barrier.expected_threads} threads have arrived"
             ),
             took_effect=True,
+            on_wake=None if deliver is None else partial(deliver, warp, warp.active, tally),
         )
 
     return run
+
+
+def _tally_writer(d: Decoder, target: Operand) -> Callable[[Warp, int, Tally], None]:
+    operation = d.choice("popc", "and", "or")
+    kind = d.choice("u32" if operation == "popc" else "pred")
+    slot = d.destination(target, kind)
+
+    def write(warp: Warp, lanes: int, tally: Tally) -> None:
+        value = tally.ayes == tally.votes if operation == "and" else tally.ayes
+        warp.registers[slot] = np.where(flags_of(lanes), splat(value, TYPE_BITS[kind]), warp.registers[slot])
+
+    return write
 
 
 @decodes("bar.warp.sync")

@@ -173,3 +173,18 @@ def _find_top_bit(d: Decoder) -> Run:
         return np.where(length == 0, ~np.uint32(0), TYPE_BITS[kind] - length if as_shift else length - 1)
 
     return d.lanewise(find, "u32", kind)
+
+
+@decodes("fns")
+def _find_nth_set_bit(d: Decoder) -> Run:
+    def find(mask: int, base: int, offset: int) -> int:
+        """Counts set bits from `base` itself: upwards for a positive offset, downwards for a negative one."""
+        places = range(base, 32) if offset > 0 else range(base, -1, -1) if offset else [base]
+        found = [place for place in places if mask >> place & 1] if base < 32 else []
+        index = max(abs(offset) - 1, 0)
+        return found[index] if index < len(found) else -1
+
+    def find_in_each_lane(*operands: Array) -> Array:
+        return np.array(list(map(find, *(operand.tolist() for operand in operands))), np.int32)
+
+    return d.lanewise(find_in_each_lane, d.choice("b32"), "b32", "u32", "s32")

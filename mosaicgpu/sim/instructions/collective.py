@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
 import numpy as np
 
 from mosaicgpu.sim.decoder import Decoder, Run, decodes
 from mosaicgpu.sim.faults import Fault
+from mosaicgpu.sim.floats import extreme, format_of
 from mosaicgpu.sim.lanes import (
     ALL_LANES,
     LANE_IDS,
@@ -91,19 +96,46 @@ def _vote(d: Decoder) -> Run:
     return run
 
 
-@decodes("redux.sync")
-def _reduce(d: Decoder) -> Run:
-    operation, kind = REDUCTIONS[d.choice(*REDUCTIONS)], d.choice("u32", "s32", "b32")
-    target, operand, members = d.operands(3)
-    result, slot, member_slot = d.destination(target, kind), d.source(operand, kind), _member_slot(d, members)
-    dtype = integer_dtype(kind)
+@decodes("match")
+def _match(d: Decoder) -> Run:
+    wants_all, kind = d.choice("any", "all") == "all", d.choice("b32", "b64")
+    d.choice("sync")
+    targets, operand, members = d.operands(3)
+    mask_target, flag_target = d.pair(targets) if wants_all else (targets, None)
+    result, unanimous = d.destination(mask_target, "b32"), d.destination(flag_target, "pred")
+    slot, member_slot = d.source(operand, kind), _member_slot(d, members)
 
     def run(warp: Warp) -> None:
-        masks, values = member_masks(warp, member_slot), warp.registers[slot].view(dtype)
-        totals = np.zeros(WARP_SIZE, dtype)
+        registers, masks = warp.registers, member_masks(warp, member_slot)
+        alike = (registers[slot][:, None] == registers[slot]) @ _LANE_BITS & masks
+        registers[unanimous] = alike == masks
+        registers[result] = alike * registers[unanimous] if wants_all else alike
+
+    return run
+
+
+def _reduction(d: Decoder, kind: str) -> Callable[[Array], Any]:
+    """From the raw values of the members to their raw result."""
+    if kind != "f32":
+        operation, dtype = REDUCTIONS[d.choice(*REDUCTIONS)], integer_dtype(kind)
+        return lambda raw: operation.reduce(raw.view(dtype), dtype=dtype).view(np.uint32)
+    d.require_blackwell()
+    form, prepare = format_of(kind), np.abs if d.flag("abs") else np.asarray
+    pick = partial(extreme, d.choice("min", "max"), keeps_nan=d.flag("NaN"))
+    return lambda raw: form.encode(reduce(pick, prepare(form.decode(raw))[:, None]))[0]
+
+
+@decodes("redux.sync")
+def _reduce(d: Decoder) -> Run:
+    kind = d.choice("u32", "s32", "b32", "f32")
+    reduction, (target, operand, members) = _reduction(d, kind), d.operands(3)
+    result, slot, member_slot = d.destination(target, kind), d.source(operand, kind), _member_slot(d, members)
+
+    def run(warp: Warp) -> None:
+        masks, totals = member_masks(warp, member_slot), np.zeros(WARP_SIZE, np.uint32)
         for mask in set(masks[warp.lanes].tolist()):
-            totals[masks == mask] = operation.reduce(values[flags_of(mask)], dtype=dtype)
-        warp.registers[result] = totals.view(np.uint32)
+            totals[masks == mask] = reduction(warp.registers[slot][flags_of(mask)])
+        warp.registers[result] = totals
 
     return run
 

@@ -96,6 +96,17 @@ def _select(d: Decoder) -> Run:
     return d.lanewise(select, raw, raw, raw, "pred")
 
 
+@decodes("slct")
+def _select_by_sign(d: Decoder) -> Run:
+    kind, tested = d.choice(*BIT_TYPES, *INTEGER_TYPES, "f32", "f64"), d.choice("s32", "f32")
+    read = float_reader(tested, d.flag("ftz")) if tested == "f32" else np.asarray
+
+    def select(a: Array, b: Array, c: Array) -> Array:
+        return np.where(read(c) >= 0, a, b)
+
+    return d.lanewise(select, kind, kind, kind, tested)
+
+
 @decodes("testp")
 def _classify(d: Decoder) -> Run:
     kind = d.choice("f32", "f64")

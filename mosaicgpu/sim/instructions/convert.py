@@ -17,14 +17,21 @@ Conversion = Callable[[Array], Array]
 
 _INTEGERS = tuple(f"{sign}{bits}" for sign in "us" for bits in (8, 16, 32, 64))
 _SCALAR_FLOATS = ("f16", "bf16", "f32", "f64")
-_PAIRS = ("f16x2", "bf16x2", "e4m3x2", "e5m2x2")
+_BLACKWELL_PAIRS = ("e2m1x2", "e2m3x2", "e3m2x2", "ue8m0x2")
+_MINIFLOAT_PAIRS = ("e4m3x2", "e5m2x2", "e2m1x2", "e2m3x2", "e3m2x2")
+_SOURCES_OF_PAIR = {
+    "f16x2": ("f32", *_MINIFLOAT_PAIRS),
+    "bf16x2": ("f32", "ue8m0x2"),
+    "ue8m0x2": ("f32", "bf16x2"),
+    **dict.fromkeys(_MINIFLOAT_PAIRS, ("f32", "f16x2", "bf16x2")),
+}
 _INTEGRAL_MODES = tuple(f"{mode}i" for mode in ROUNDING_MODES)
 
 
 @decodes("cvt")
 def _convert(d: Decoder) -> Run:
-    to = d.choice(*_INTEGERS, *_SCALAR_FLOATS, *_PAIRS, "tf32")
-    if to in _PAIRS:
+    to = d.choice(*_INTEGERS, *_SCALAR_FLOATS, *_SOURCES_OF_PAIR, "tf32")
+    if to in _SOURCES_OF_PAIR:
         return _convert_pair(d, to)
     source = d.choice("f32") if to == "tf32" else d.choice(*_INTEGERS, *_SCALAR_FLOATS)
     if source in _INTEGERS:
@@ -42,17 +49,59 @@ def _convert(d: Decoder) -> Run:
 
 
 def _convert_pair(d: Decoder, to: str) -> Run:
-    source = d.choice("f32", *(("e4m3x2", "e5m2x2") if to == "f16x2" else () if to == "bf16x2" else ("f16x2",)))
-    convert, register = _float_to_float(d, to, source), UNSIGNED[TYPE_BITS[to]]
-    if source != "f32":
-        return d.lanewise(lambda pair: convert(pair).view(register), to, source)
+    source = d.choice(*_SOURCES_OF_PAIR[to])
+    if to in _BLACKWELL_PAIRS or source in (*_BLACKWELL_PAIRS, "bf16x2"):
+        d.require_blackwell()
+    if "ue8m0x2" in (to, source):
+        convert = _float_to_scale(d, source) if to == "ue8m0x2" else _scale_to_bf16(d)
+    else:
+        convert = _float_to_float(d, to, source)
 
-    def convert_both(high: Array, low: Array) -> Array:
-        both = np.empty(2 * low.size, np.uint32)
-        both[0::2], both[1::2] = low, high
-        return convert(both).view(register)
+    def convert_both(*inputs: Array) -> Array:
+        """The first of two inputs goes in the upper half. Each element is given at least a byte along the way."""
+        both = np.array(inputs[::-1]).T.ravel()
+        if source == "e2m1x2":
+            both = np.array([both & 15, both >> 4]).T.ravel()
+        both = convert(both)
+        return both[0::2] | both[1::2] << 4 if to == "e2m1x2" else both.view(UNSIGNED[TYPE_BITS[to]])
 
-    return d.lanewise(convert_both, to, source, source)
+    return d.lanewise(convert_both, to, *[source] * (2 if source == "f32" else 1))
+
+
+def _float_to_scale(d: Decoder, source: str) -> Conversion:
+    """A ue8m0 is 2 ** (code - 127), with no sign, zero or infinity. The code 255 is NaN."""
+    rounds_up, highest, read = d.choice("rz", "rp") == "rp", 255 - d.flag("satfinite"), float_reader(source, False)
+
+    def convert(raw: Array) -> Array:
+        values = read(raw)
+        fractions, exponents = np.frexp(np.abs(values.astype(np.float64)).clip(2.0**-127, 2.0**128))
+        codes = np.minimum(exponents + 126 + (rounds_up & (fractions > 0.5)), highest)
+        return np.where(np.isnan(values), 255, codes).astype(np.uint8)
+
+    return convert
+
+
+def _scale_to_bf16(d: Decoder) -> Conversion:
+    d.choice("rn")
+    table = format_of("bf16").encode(np.append(2.0 ** np.arange(-127, 128), np.nan))
+    return lambda raw: table.take(raw.view(np.uint8))
+
+
+@decodes("cvt.pack")
+def _pack_integers(d: Decoder) -> Run:
+    """Two saturated integers, the first above the second. The low bits of a third operand fill what is left."""
+    kind = d.choice(*(f"{sign}{bits}" for sign in "us" for bits in (2, 4, 8, 16)))
+    bits = int(kind[1:])
+    low, mask = -(1 << bits - 1) if kind[0] == "s" else 0, (1 << bits) - 1
+    d.choice("sat")
+
+    def pack(a: Array, b: Array) -> Array:
+        return (a.clip(low, low + mask) & mask) << bits | b.clip(low, low + mask) & mask
+
+    if bits == 16:
+        return d.lanewise(pack, "u32", d.choice("s32"), "s32")
+    d.choice("b32")
+    return d.lanewise(lambda a, b, c: c << 2 * bits | pack(a, b), "u32", d.choice("s32"), "s32", "s32")
 
 
 def _integer_to_integer(d: Decoder, to: str) -> Conversion:
@@ -102,12 +151,20 @@ def _float_to_integer(d: Decoder, to: str, source: str) -> Conversion:
 
 def _float_to_float(d: Decoder, to: str, source: str) -> Conversion:
     form, source_form = format_of(to), format_of(source)
+    has_minifloats = min(form.bits, source_form.bits) <= 8
     integral = d.option(*_INTEGRAL_MODES) if to == source else None
-    modes = ("rn", "rz", "rna") if to == "tf32" else ("rn",) if form.bits == 8 else ROUNDING_MODES
+    flushes, saturates = d.flag("ftz"), d.flag("sat")
+    rectifies, stays_finite = d.flag("relu"), (source == "f32" or form.bits <= 8) and d.flag("satfinite")
+    modes: tuple[str, ...] = ROUNDING_MODES
+    if has_minifloats:
+        modes = ("rn",)
+    elif to == "tf32":
+        modes = ("rn", "rz", "rna")
+    elif rectifies or stays_finite or to.endswith("x2"):
+        modes = ("rn", "rz")
     narrows = form.bits < source_form.bits or to == "tf32"
-    mode = d.choice(*modes) if narrows else d.option(*modes) or "rn"
-    flushes, saturates, rectifies, stays_finite = map(d.flag, ("ftz", "sat", "relu", "satfinite"))
-    if form.bits == 8 and not stays_finite:
+    mode = d.choice(*modes) if narrows or has_minifloats else d.option(*modes) or "rn"
+    if form.bits <= 8 and not stays_finite:
         raise Fault(f"unknown form {d.statement.opcode}: it needs .satfinite")
     read = float_reader(source, flushes and source == "f32")
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from fractions import Fraction
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from mosaicgpu.sim import floats
 from mosaicgpu.sim.decoder import Decoder, Run, decodes
+from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.floats import ROUNDING_MODES, format_of
 from mosaicgpu.sim.lanes import TYPE_BITS, UNSIGNED, Array
 
@@ -93,16 +94,34 @@ def _rational_f64(name: str, mode: str, *operands: Array) -> Array:
     return result
 
 
-@decodes("add", "sub", "mul", "fma", "mad", types=FLOAT_TYPES)
+@decodes("add", "sub", "mul", "fma", "mad", types=(*FLOAT_TYPES, "f32x2"))
 def _arithmetic(d: Decoder) -> Run:
-    name, kind = "fma" if d.name == "mad" else d.name, d.choice(*FLOAT_TYPES)
+    name, kind = "fma" if d.name == "mad" else d.name, d.choice(*FLOAT_TYPES, "f32x2")
     arity, mode = _RATIONAL[name][0], _rounding(d, kind, optional=name != "fma")
-    function = _before_rounding(name, kind, mode)
+    function = _before_rounding(name, kind.removesuffix("x2"), mode)
     if kind in ("f32", "f16", "f16x2") and d.flag("sat"):
-        return _on_values(d, kind, arity, lambda *values: floats.saturate(function(*values)), mode)
-    if name == "fma" and kind in HALF_TYPES and d.flag("relu"):
-        return _on_values(d, kind, arity, lambda *values: floats.rectify(function(*values)), mode)
+        function = _followed_by(floats.saturate, function)
+    elif name == "fma" and kind in HALF_TYPES and d.flag("relu"):
+        function = _followed_by(floats.rectify, function)
+    if kind == "f32x2":
+        d.require_blackwell()
+    if kind == "f32" and d.name in ("add", "sub", "fma") and (half := d.option("f16", "bf16")):
+        return _mixed_precision(d, [half] * (arity - 1) + [kind], function, mode)
     return _on_values(d, kind, arity, function, mode)
+
+
+def _followed_by(second: Callable[[Array], Array], first: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda *values: second(first(*values))
+
+
+def _mixed_precision(d: Decoder, inputs: list[str], function: Callable[..., Array], mode: str) -> Run:
+    d.require_blackwell()
+    result, forms = format_of("f32"), [format_of(kind) for kind in inputs]
+
+    def compute(*operands: Array) -> Array:
+        return result.encode(function(*map(floats.Format.decode, forms, operands)), mode)
+
+    return d.lanewise(compute, "f32", *inputs)
 
 
 @decodes("div", "rcp", types=("f32", "f64"))
@@ -136,7 +155,12 @@ def _square_root(d: Decoder) -> Run:
 @decodes(*(f"{name}.approx" for name in _APPROXIMATE))
 def _approximate(d: Decoder) -> Run:
     types, function = _APPROXIMATE[d.name.removesuffix(".approx")]
-    return _on_values(d, d.choice(*types), 1, lambda values: function(_wide(values)))
+    kind = d.choice(*types)
+    if kind in HALF_TYPES or d.name == "tanh.approx":
+        needs_ftz = d.name == "ex2.approx" and kind.startswith("bf16")
+        if needs_ftz != ("ftz" in d.modifiers):
+            raise Fault(f"unknown form {d.statement.opcode}: it {'needs' if needs_ftz else 'cannot have'} .ftz")
+    return _on_values(d, kind, 1, lambda values: function(_wide(values)))
 
 
 @decodes("min", "max", types=FLOAT_TYPES)
@@ -147,6 +171,10 @@ def _extreme(d: Decoder) -> Run:
         magnitude = pick(np.abs(a), np.abs(b))
         return np.where(np.signbit(a) != np.signbit(b), -magnitude, magnitude)
 
+    if kind == "f32" and len(d.statement.operands) == 4:
+        d.require_blackwell()
+        prepare = np.abs if d.flag("abs") else np.asarray
+        return _on_values(d, kind, 3, lambda *values: reduce(pick, map(prepare, values)))
     return _on_values(d, kind, 2, extreme_magnitude if d.flag("xorsign") and d.choice("abs") else pick)
 
 

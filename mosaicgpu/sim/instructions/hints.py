@@ -26,6 +26,8 @@ def access_operands(d: Decoder, space: str) -> list[Operand]:
     incoherent = d.option("nc") if loads and space == "global" else None
     operator = d.option("ca", "cg", "cs", "lu", "cv") if loads else d.option("wb", "cg", "cs", "wt")
     eviction, l2_eviction = d.option(*_L1_EVICTION), d.option(*_L2_EVICTION)
+    if l2_eviction:
+        d.require_blackwell()
     prefetch = d.option(*L2_PREFETCH_SIZES) if loads else None
     policy = "L2::cache_hint" if "L2::cache_hint" in d.modifiers else None
     for first, second in (

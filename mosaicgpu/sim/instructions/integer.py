@@ -22,14 +22,14 @@ def _signless(ptx_type: str) -> str:
 
 @decodes("add", "sub", types=_WITH_PACKED)
 def _add(d: Decoder) -> Run:
-    kind = d.choice(*_WITH_PACKED)
+    kind = d.choice(*_WITH_PACKED if d.name == "add" else INTEGER_TYPES)
     operation = np.add if d.name == "add" else np.subtract
     if kind == "s32" and d.flag("sat"):
-        return d.lanewise(lambda a, b: _saturate(operation(a, b, dtype=np.int64)), kind, kind, kind)
+        return d.lanewise(lambda a, b: saturate_s32(operation(a, b, dtype=np.int64)), kind, kind, kind)
     return d.lanewise(operation, *[_signless(kind)] * 3)
 
 
-def _saturate(values: Array) -> Array:
+def saturate_s32(values: Array) -> Array:
     return values.clip(-(1 << 31), (1 << 31) - 1).astype(np.int32)
 
 
@@ -56,6 +56,8 @@ def _multiply(d: Decoder) -> Run:
     product, factor, result = _product(kind, part), f"b{bits}", f"b{2 * bits if part == 'wide' else bits}"
     if d.name == "mul":
         return d.lanewise(product, result, factor, factor)
+    if (part, kind) == ("hi", "s32") and d.flag("sat"):
+        return d.lanewise(lambda a, b, c: saturate_s32((a.astype(np.int64) * b >> 32) + c), kind, kind, kind, kind)
     return d.lanewise(lambda a, b, c: product(a, b) + c, result, factor, factor, result)
 
 
