@@ -102,8 +102,9 @@ def _places(
     first = int(addresses[0])
     region, offset = locate(warp, space, first)
     offsets = addresses - (first - offset)
-    inside = int(offsets.view(np.uint64).max()) + size <= region.size  # Seen unsigned, a negative offset is huge.
-    if inside and not np.bitwise_or.reduce(offsets) % size and (not writes or region.data.flags.writeable):
+    merged = int(np.bitwise_or.reduce(offsets))  # Negative if any offset is, and otherwise no less than the largest.
+    inside = merged >= 0 and (merged + size <= region.size or int(offsets.max()) + size <= region.size)
+    if inside and not merged % size and (not writes or region.data.flags.writeable):
         yield region, offsets + lanes * region.size if region is warp.local else offsets
         return
     for lane, address in zip(lanes.tolist(), addresses.tolist(), strict=True):

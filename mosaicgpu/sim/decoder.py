@@ -4,31 +4,38 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mosaicgpu.sim.closures import Run, after_reading_clocks, assign, on_typed_values
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import ALL_LANES, TYPE_BITS, UNSIGNED, Array, integer_dtype
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.memory import WINDOW_BITS, WINDOW_OF_SPACE
 from mosaicgpu.sim.parser import integer_literal, literal_bits
-from mosaicgpu.sim.special_registers import CLOCKS, read_clock
+from mosaicgpu.sim.special_registers import CLOCKS
 from mosaicgpu.sim.storage import Storage
 from mosaicgpu.sim.syntax import Address, Module, Operand, Statement
-from mosaicgpu.sim.waits import Wait
 
-EXIT = -1
+_SPACE_SPELLINGS = {"shared::cta": "shared", "param::entry": "param", "param::func": "param"}
 
-# None goes on to the next instruction. An integer is where the active lanes jump, or EXIT; a dict gives the lanes
-# that jump to each target.
-Outcome = None | int | dict[int, int] | Wait
-
-# Runs an instruction. It may write its results in all 32 lanes: the interpreter restores the inactive ones.
-Run = Callable[[Warp], Outcome]
 Family = Callable[["Decoder"], Run]
 
 _FAMILIES: dict[str, list[tuple[Collection[str], Family]]] = defaultdict(list)
+
+
+class _Formula(NamedTuple):
+    """A function of raw registers, with the PTX types of its result and inputs."""
+
+    function: Callable[..., Array]
+    result: str
+    inputs: Sequence[str]
+
+
+# By opcode, number of operands and architecture. Most statements repeat a form, and need only their operands decoded.
+_FORMULAS: dict[tuple[str, int, int], _Formula] = {}
 
 
 def decodes(*names: str, types: Collection[str] = ()) -> Callable[[Family], Family]:
@@ -40,6 +47,18 @@ def decodes(*names: str, types: Collection[str] = ()) -> Callable[[Family], Fami
         return family
 
     return register
+
+
+@cache
+def _family_of(opcode: str) -> tuple[str, Sequence[str], Family]:
+    """The longest start of the opcode that names a family, the modifiers after it, and the family."""
+    parts = opcode.split(".")
+    for length in range(len(parts), 0, -1):
+        name = ".".join(parts[:length])
+        for types, family in _FAMILIES.get(name, ()):
+            if not types or parts[-1] in types:
+                return name, parts[length:], family
+    raise Fault(f"unknown instruction {opcode}")
 
 
 class Decoder:
@@ -56,31 +75,35 @@ class Decoder:
         self.targets: list[int] | None = None  # Where it jumps, if it never falls through.
         self.renames = False
         self._operands_taken = False
+        self._formula: _Formula | None = None
         self._clocks: list[tuple[int, str]] = []
 
     def decode(self) -> Run:
-        opcode = self.statement.opcode
-        parts = opcode.split(".")
-        for length in range(len(parts), 0, -1):
-            self.name, self.modifiers = ".".join(parts[:length]), parts[length:]
-            for types, family in _FAMILIES.get(self.name, ()):
-                if not types or parts[-1] in types:
-                    run = family(self)
-                    if self.modifiers:
-                        raise Fault(f"unknown modifier .{self.modifiers[0]} in {opcode}")
-                    if not self._operands_taken:
-                        self.operands(0)
-                    return _after_reading_clocks(run, self._clocks) if self._clocks else run
-        raise Fault(f"unknown instruction {opcode}")
+        statement = self.statement
+        form = (statement.opcode, len(statement.operands), self.module.architecture)
+        if form in _FORMULAS:
+            run = self._apply(_FORMULAS[form])
+        else:
+            self.name, modifiers, family = _family_of(statement.opcode)
+            self.modifiers = list(modifiers)
+            run = family(self)
+            if self.modifiers:
+                raise Fault(f"unknown modifier .{self.modifiers[0]} in {statement.opcode}")
+            if not self._operands_taken:
+                self.operands(0)
+            if self._formula is not None and self.members is None:
+                _FORMULAS[form] = self._formula
+        return after_reading_clocks(run, self._clocks) if self._clocks else run
 
     # Modifiers
 
     def option(self, *choices: str) -> str | None:
         """Takes the first modifier that is one of the choices."""
-        found = next((modifier for modifier in self.modifiers if modifier in choices), None)
-        if found is not None:
-            self.modifiers.remove(found)
-        return found
+        for modifier in self.modifiers:
+            if modifier in choices:
+                self.modifiers.remove(modifier)
+                return modifier
+        return None
 
     def flag(self, name: str) -> bool:
         return self.option(name) is not None
@@ -94,9 +117,11 @@ class Decoder:
 
     def space(self, *allowed: str) -> str:
         """Takes a state space, which is "generic" when none is written. "shared" is the block's own."""
-        spellings = {"shared::cta": "shared", "param::entry": "param", "param::func": "param"}
-        found = self.option(*allowed, *(name for name, space in spellings.items() if space in allowed)) or "generic"
-        return spellings.get(found, found)
+        for modifier in self.modifiers:
+            if (space := _SPACE_SPELLINGS.get(modifier, modifier)) in allowed:
+                self.modifiers.remove(modifier)
+                return space
+        return "generic"
 
     def require_blackwell(self) -> None:
         if self.module.architecture < 100:
@@ -195,12 +220,20 @@ class Decoder:
     # Whole instructions
 
     def lanewise(self, function: Callable[..., Array], result: str, *inputs: str) -> Run:
-        """The instruction `d = function(a, ...)`. Signed and packed integers arrive as such, all else as raw bits."""
-        target, *operands = self.operands(1 + len(inputs))
-        slots = [self.source(operand, ptx_type) for operand, ptx_type in zip(operands, inputs, strict=True)]
+        """The instruction `d = function(a, ...)`. Signed and packed integers arrive as such, all else as raw bits.
+
+        The function is reused for every statement of this form, so it must not depend on the operands.
+        """
         if any(integer_dtype(ptx_type) is not UNSIGNED[TYPE_BITS[ptx_type]] for ptx_type in (result, *inputs)):
-            function = _on_typed_values(function, result, inputs)
-        return assign(self.destination(target, result), function, slots)
+            function = on_typed_values(function, result, inputs)
+        self.operands(1 + len(inputs))
+        self._formula = _Formula(function, result, inputs)
+        return self._apply(self._formula)
+
+    def _apply(self, formula: _Formula) -> Run:
+        target, *operands = self.statement.operands
+        slots = list(map(self.source, operands, formula.inputs))
+        return assign(self.destination(target, formula.result), formula.function, slots)
 
     def _register(self, name: str, bits: int, wider: bool) -> int | None:
         register = self.storage.register(name, self.statement.scope)
@@ -214,39 +247,3 @@ class Decoder:
         if not isinstance(operand, str):
             raise Fault(f"{self.statement.opcode} has a vector, an address or nothing where it needs a plain operand")
         return operand
-
-
-def assign(target: int, function: Callable[..., Array], slots: Sequence[int]) -> Run:
-    """`registers[target] = function(registers[slot], ...)`, spelled out for the commonest case."""
-    if len(slots) == 2:
-        a, b = slots
-
-        def run_binary(warp: Warp) -> None:
-            registers = warp.registers
-            registers[target] = function(registers[a], registers[b])
-
-        return run_binary
-
-    def run(warp: Warp) -> None:
-        registers = warp.registers
-        registers[target] = function(*[registers[slot] for slot in slots])
-
-    return run
-
-
-def no_effect(warp: Warp) -> None:
-    """For hints, and for fences: accesses take effect one at a time here, which is more than any fence asks for."""
-
-
-def _after_reading_clocks(run: Run, clocks: Sequence[tuple[int, str]]) -> Run:
-    def read_and_run(warp: Warp) -> Outcome:
-        for slot, name in clocks:
-            warp.registers[slot] = read_clock(warp, name)
-        return run(warp)
-
-    return read_and_run
-
-
-def _on_typed_values(function: Callable[..., Array], result: str, inputs: Sequence[str]) -> Callable[..., Array]:
-    raw, dtypes = UNSIGNED[TYPE_BITS[result]], [integer_dtype(ptx_type) for ptx_type in inputs]
-    return lambda *values: function(*map(np.ndarray.view, values, dtypes)).view(raw)

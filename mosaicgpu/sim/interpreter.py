@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mosaicgpu.sim.decoder import EXIT, Outcome
+from mosaicgpu.sim.closures import EXIT, Outcome
 from mosaicgpu.sim.exits import exit_lanes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import first_lane, flags_of, lanes_of, mask_of

@@ -7,6 +7,7 @@ import math
 import os
 import re
 import struct
+from functools import lru_cache
 
 from mosaicgpu.errors import Location, SimulationError
 from mosaicgpu.sim.faults import Fault
@@ -16,7 +17,7 @@ from mosaicgpu.sim.syntax import Address, CallList, Module, Operand, Origin, Sco
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _NAME = r"[A-Za-z_$%][\w$]*"
 _COMMENT = re.compile(rf"{_STRING}|^[ \t]*//[ \t]*(sim\.check\b[^\n]*)|//[^\n]*|/\*.*?\*/", re.M | re.S)
-_FILE = re.compile(rf"^\s*\.file\s+(\d+)((?:[ \t]+{_STRING})+)", re.M)
+_FILE = re.compile(rf"^[ \t]*\.file\s+(\d+)((?:[ \t]+{_STRING})+)", re.M)
 _TARGET = re.compile(r"\.target\s+sm_(\d+)")
 _ITEM = re.compile(
     r"""\s*(?:
@@ -39,16 +40,20 @@ _ENTRY_DIRECTIVES = frozenset(
 _EXTERNAL_FUNCTION = re.compile(rf"\.extern\s+\.func\s*(?:\([^)]*\)\s*)?({_NAME})\s*(?:\([^)]*\)\s*)?(?:\.noreturn)?")
 _VARIABLE = re.compile(rf"((?:\.[\w:]+\s*(?:\d+\s+)?)+?)\s*({_NAME})\s*((?:\[\s*\d*\s*\]\s*)*)(?:=(.*))?", re.S)
 _INSTRUCTION = re.compile(rf"(?:@\s*(!?{_NAME})\s+)?([a-z][\w.:]*)(.*)", re.S)
-_OPERAND = re.compile(r"\s*(\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|[^,\[\]{}()]+?)\s*(?:,(?=\s*\S)|\Z)")
+_MISSING_COMMA = re.compile(r"[\w$]\s+[\w$%]")
+_OPERAND = re.compile(r"\[[^\]]*\]|\{[^}]*\}|\([^)]*\)|[^,\[\]{}()]+")
 _ADDRESS = re.compile(r"\[([\w$%]+)(?:\+?(-?\w+))?(?:,\{([^}]*)\})?\]")
 _INTEGER = re.compile(r"([-+]?)(0[xX][0-9a-fA-F]+|0[bB][01]+|0[0-7]*|[1-9]\d*)U?")
 _DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"\d+")
+_location = lru_cache(maxsize=4096)(Location)
 
 
 def parse(ptx: str) -> Module:
     return _Parser(ptx).parse()
 
 
+@lru_cache(maxsize=4096)
 def integer_literal(text: str) -> int | None:
     match = _INTEGER.fullmatch(text)
     if match is None:
@@ -57,6 +62,7 @@ def integer_literal(text: str) -> int | None:
     return int(sign + digits, 8 if digits[0] == "0" and digits.isdigit() else 0)
 
 
+@lru_cache(maxsize=4096)
 def literal_bits(text: str, ptx_type: str) -> int | None:
     """The bits that a literal stands for in an operand of this type, or None if the text is no literal."""
     value: float | None = integer_literal(text)
@@ -90,11 +96,12 @@ class _Parser:
         position, counted, line = 0, 0, 1
         while match := _ITEM.match(self.text, position):
             kind = str(match.lastgroup)
-            line += self.text.count("\n", counted, match.start(kind))
-            position, counted = match.end(), match.start(kind)
-            origin = Origin(line, match[kind], self.location)
+            text, start = match[kind], match.start(kind)
+            line += self.text.count("\n", counted, start)
+            position, counted = match.end(), start
+            origin = Origin(line, text, self.location)
             try:
-                self._item(kind, match[kind].strip(), origin)
+                self._item(kind, text.strip(), origin)
             except Fault as fault:
                 raise origin.refusal(fault.message) from None
         if not self.module.name:
@@ -107,9 +114,9 @@ class _Parser:
         if kind == "skipped":
             return
         if kind == "loc":
-            file, line = map(int, re.findall(r"\d+", text)[:2])
+            file, line = map(int, _NUMBER.findall(text)[:2])
             if line and file in self.files:
-                self.location = Location(self.files[file], line)
+                self.location = _location(self.files[file], line)
         elif kind == "entry":
             self._entry(text)
         elif kind == "declaration":
@@ -137,7 +144,7 @@ class _Parser:
             name, *labels = re.findall(_NAME, text.replace(".branchtargets", " "))
             scope.branch_tables[name] = labels
         elif match := _INSTRUCTION.fullmatch(text):
-            statements.append(Statement(match[2], _operands(match[3].strip()), match[1], scope, origin))
+            statements.append(Statement(match[2], _operands(match[3]), match[1], scope, origin))
         else:
             raise Fault("this is not an instruction")
 
@@ -208,7 +215,7 @@ def _variable(text: str) -> Variable:
     if match is None or not spaces or len(types) != 1 or others:
         raise Fault("unknown or malformed declaration")
     item_size = TYPE_BITS[types[0]] // 8
-    initial = b""
+    initial = bytearray()
     for item in re.findall(r"[^\s,{}]+", match[4] or ""):
         bits = literal_bits(item, types[0])
         if bits is None:
@@ -218,28 +225,23 @@ def _variable(text: str) -> Variable:
     # After `.ptr`, `.align` speaks of what the parameter points to.
     stated = re.search(r"\.align\s+([1-9]\d*)", match[1].partition(".ptr")[0])
     alignment = int(stated[1]) if stated else item_size
-    return Variable(match[2], spaces[0], max(count * item_size, len(initial)), alignment, "extern" in words, initial)
+    size = max(count * item_size, len(initial))
+    return Variable(match[2], spaces[0], size, alignment, "extern" in words, bytes(initial))
 
 
 def _operands(text: str) -> list[Operand]:
-    operands: list[Operand] = []
-    position = 0
-    while position < len(text):
-        match = _OPERAND.match(text, position)
-        if match is None or not match[1].strip() or re.search(r"[\w$]\s+[\w$%]", match[1]):
-            raise Fault("malformed operands")
-        position = match.end()
-        operands.append(_operand("".join(match[1].split())))
-    return operands
+    compact = "".join(text.split())
+    operands = _OPERAND.findall(compact)
+    if ",".join(operands) != compact or _MISSING_COMMA.search(text):
+        raise Fault("malformed operands")
+    return [_bracketed(operand) if operand[0] in "[{(" else operand for operand in operands]
 
 
-def _operand(text: str) -> Operand:
+def _bracketed(text: str) -> Operand:
     if text[0] == "{":
         return tuple(text[1:-1].split(","))
     if text[0] == "(":
         return CallList(tuple(text[1:-1].split(",")) if text != "()" else ())
-    if text[0] != "[":
-        return text
     match = _ADDRESS.fullmatch(text)
     offset = integer_literal(match[2] or "0") if match else None
     if match is None or offset is None:

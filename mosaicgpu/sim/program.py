@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import mosaicgpu.sim.instructions  # noqa: F401 (fills the table of families)
-from mosaicgpu.sim.decoder import Decoder, Run
+from mosaicgpu.sim.closures import Run
+from mosaicgpu.sim.decoder import Decoder
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.ordering import convergence_ranks
 from mosaicgpu.sim.parser import parse
@@ -14,7 +15,7 @@ from mosaicgpu.sim.storage import Storage
 from mosaicgpu.sim.syntax import Module, Origin
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Instruction:
     run: Run
     guard: int | None  # The slot of its predicate.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
@@ -25,6 +26,7 @@ class Storage:
         self.initial_registers: list[Array] = []
         self.special_registers: list[tuple[int, Callable[[Warp], Array]]] = []
         self._slots: dict[Hashable, int] = {}
+        self._registers: dict[Scope, dict[str, tuple[int, int] | None]] = defaultdict(dict)  # Every look-up so far.
         self._poison = {bits: poisoned_register(bits) for bits in UNSIGNED}
 
         self.variables = {variable.name: variable for variable in (*module.variables, *module.parameters)}
@@ -41,10 +43,14 @@ class Storage:
 
     def register(self, name: str, scope: Scope) -> tuple[int, int] | None:
         """The slot and width of a declared register."""
-        for owner in scope.outwards():
-            if (bits := owner.register_bits(name)) is not None:
-                return self.scratch((owner, name), bits), bits
-        return None
+        known = self._registers[scope]
+        if name not in known:
+            if (bits := scope.register_bits(name)) is not None:
+                known[name] = len(self.initial_registers), bits
+                self.initial_registers.append(self._poison[bits])
+            else:
+                known[name] = None if scope.parent is None else self.register(name, scope.parent)
+        return known[name]
 
     def scratch(self, key: Hashable, bits: int) -> int:
         if key not in self._slots:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from mosaicgpu.errors import Location, SimulationError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Address:
     """`[base + offset]`, or `[base, {coordinates}]` in a tensor copy."""
 
@@ -49,13 +49,13 @@ class Scope:
         if name in self.registers:
             return self.registers[name]
         for split in range(len(name.rstrip("0123456789")), len(name)):
-            count, bits = self.register_ranges.get(name[:split], (0, 0))
-            if int(name[split:]) < count:
-                return bits
+            declared = self.register_ranges.get(name[:split])
+            if declared is not None and int(name[split:]) < declared[0]:
+                return declared[1]
         return None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Origin:
     """Where a statement stands in the PTX, and in the author's source if `.loc` says so."""
 
@@ -76,7 +76,7 @@ class Origin:
         return SimulationError(f"{message}\n{self.quote()}", self.location)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Statement:
     opcode: str
     operands: Sequence[Operand]

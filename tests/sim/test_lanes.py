@@ -32,6 +32,11 @@ def test_votes_reductions_and_election():
     assert per_thread("elect.sync _|%p1, -1; selp.b32 %r0, 1, 0, %p1;").sum() == 1
 
 
+def test_an_inner_scope_hides_a_register_only_while_it_lasts():
+    body = "mov.b32 %r0, 1; { .reg .b32 %r0; mov.b32 %r0, 20; { mov.b32 %r1, %r0; } } add.s32 %r0, %r0, %r1;"
+    assert set(per_thread(body)) == {21}
+
+
 def test_matching_values():
     alike = [sum(1 << other for other in range(lane % 3, 20, 3)) for lane in range(20)]
     body = "rem.u32 %r1, %t, 3; mov.b64 %rd1, {7, %r1}; match.any.sync.b64 %r0, %rd1, -1;"

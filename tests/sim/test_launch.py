@@ -83,6 +83,8 @@ def test_bad_launches(options, directives, message):
         ("frobnicate.b32 %r1;", "unknown instruction frobnicate.b32"),
         ("add.fancy.s32 %r1, %r1, 1;", "unknown modifier .fancy"),
         ("fma.f32 %r1, %r1, %r1, %r1;", "it needs one of .rn"),
+        ("add.s32 %r1, %r1, 1,;", "malformed operands"),
+        ("add.s32 %r1, %r1, 1; add.s32 %r1, %r1, %rd1;", "%rd1 has 64 bits"),
         ("add.s32 %r1, %r1;", "takes 3 operands, not 2"),
         ("add.s32 %r99, %r1, 1;", "%r99 is not a declared register"),
         ("add.s32 %r1, %rd1, 1;", "%rd1 has 64 bits"),

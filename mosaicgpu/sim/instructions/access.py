@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from mosaicgpu.sim.addressing import load, store
-from mosaicgpu.sim.decoder import Decoder, Run, assign, decodes
+from mosaicgpu.sim.closures import Run, assign
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.instructions.hints import access_operands
 from mosaicgpu.sim.lanes import ALL_LANES, LANE_IDS, TYPE_BITS, UNSIGNED, WARP_SIZE, Array, integer_dtype

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from mosaicgpu.sim.addressing import load, store
-from mosaicgpu.sim.decoder import Decoder, Run, decodes
+from mosaicgpu.sim.closures import Run
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.floats import extreme, format_of
 from mosaicgpu.sim.instructions.collective import REDUCTIONS

@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from mosaicgpu.sim.barriers import LaneBarrier, NumberedBarrier, Tally
-from mosaicgpu.sim.decoder import Decoder, Outcome, Run, decodes, no_effect
+from mosaicgpu.sim.closures import Outcome, Run, no_effect
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.instructions.collective import member_masks
 from mosaicgpu.sim.instructions.hints import SCOPES

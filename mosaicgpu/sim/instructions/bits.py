@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
-from mosaicgpu.sim.decoder import Decoder, Run, assign, decodes
+from mosaicgpu.sim.closures import Run, assign
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.instructions.integer import INTEGER_TYPES
-from mosaicgpu.sim.lanes import TYPE_BITS, UNSIGNED, Array
+from mosaicgpu.sim.lanes import LANE_IDS, TYPE_BITS, UNSIGNED, WARP_SIZE, Array
 
 BIT_TYPES = ("b16", "b32", "b64")
 _FIELD_TYPES = ("u32", "s32", "u64", "s64")
@@ -128,18 +131,25 @@ def _extend(d: Decoder) -> Run:
     return d.lanewise(extend, kind, kind, "u32")
 
 
+@lru_cache(maxsize=256)
+def _byte_selection(mode: str | None, controls: bytes) -> tuple[Array, Array | None]:
+    """For each byte of the result, where it is in the two registers laid end to end, and whether its sign is wanted."""
+    control = np.frombuffer(controls, np.uint32)
+    if mode is not None:
+        control = np.array(_PERMUTE_MODES[mode])[control & 3]
+    selectors = control[:, None] >> np.arange(0, 16, 4)
+    sources = 4 * LANE_IDS[:, None] + (selectors & 3) + WARP_SIZE * (selectors & 4)
+    return sources.ravel(), (selectors & 8 != 0).ravel() if (selectors & 8).any() else None
+
+
 @decodes("prmt")
 def _permute_bytes(d: Decoder) -> Run:
     kind, mode = d.choice("b32"), d.option(*_PERMUTE_MODES)
-    nibbles = np.arange(0, 16, 4, dtype=np.uint32)
 
     def permute(low: Array, high: Array, control: Array) -> Array:
-        if mode is not None:
-            control = np.array(_PERMUTE_MODES[mode], np.uint32)[control & 3]
-        selectors = control[:, None] >> nibbles
-        picked = (_join(low, high)[:, None] >> 8 * (selectors & 7)).astype(np.uint8)
-        signs = (picked.view(np.int8) >> 7).view(np.uint8)
-        return np.where(selectors & 8, signs, picked).view(np.uint32).reshape(-1)
+        sources, wants_sign = _byte_selection(mode, control.tobytes())
+        picked = np.concatenate((low, high)).view(np.int8).take(sources)
+        return (picked if wants_sign is None else np.where(wants_sign, picked >> 7, picked)).view(np.uint32)
 
     return d.lanewise(permute, kind, kind, kind, kind)
 

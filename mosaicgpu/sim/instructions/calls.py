@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 
 from mosaicgpu.sim.addressing import load, load_string
-from mosaicgpu.sim.decoder import Decoder, Run, decodes
+from mosaicgpu.sim.closures import Run
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import WARP_SIZE
 from mosaicgpu.sim.machine import Warp, unflatten
@@ -65,6 +66,8 @@ def _call(d: Decoder) -> Run:
     operands = list(d.operands(1, 4))
     outputs = operands.pop(0).names if isinstance(operands[0], CallList) else ()
     name, inputs, prototype = operands[:3]
+    if not isinstance(name, str):
+        raise Fault("call needs the name of a function")
     if name not in _RUNTIME or prototype is not None:
         raise Fault(f"the simulator cannot call {name}; it provides {' and '.join(_RUNTIME)}")
     if name not in d.module.external_functions:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
 
-from mosaicgpu.sim.decoder import Decoder, Run, decodes
+from mosaicgpu.sim.closures import Run
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.floats import extreme, format_of
 from mosaicgpu.sim.lanes import (
@@ -51,6 +52,18 @@ def member_masks(warp: Warp, slot: int) -> Array:
     return masks if warp.active == ALL_LANES else masks & np.uint32(warp.active)
 
 
+@lru_cache(maxsize=256)
+def _shuffle_sources(mode: str, steps: bytes, controls: bytes) -> tuple[Array, Array]:
+    """The lane that each lane reads, and whether it was in range. A lane whose source is not reads itself."""
+    step, control = np.frombuffer(steps, np.uint32) & 31, np.frombuffer(controls, np.uint32)
+    segment = control >> 8 & 31  # The lane bits that a shuffle stays within.
+    first = LANE_IDS & segment
+    bound = first | control & 31 & ~segment
+    sources = {"up": LANE_IDS - step, "down": LANE_IDS + step, "bfly": LANE_IDS ^ step, "idx": first | step & ~segment}
+    valid = sources[mode] >= bound if mode == "up" else sources[mode] <= bound
+    return np.where(valid, sources[mode], LANE_IDS), valid
+
+
 @decodes("shfl.sync")
 def _shuffle(d: Decoder) -> Run:
     mode, kind = d.choice("up", "down", "bfly", "idx"), d.choice("b32")
@@ -62,18 +75,7 @@ def _shuffle(d: Decoder) -> Run:
 
     def run(warp: Warp) -> None:
         registers = warp.registers
-        step, control = registers[b] & 31, registers[c]
-        segment = control >> 8 & 31  # The lane bits that a shuffle stays within.
-        first = LANE_IDS & segment
-        bound = first | control & 31 & ~segment
-        if mode == "up":
-            source = LANE_IDS - step
-        else:
-            source = (
-                LANE_IDS + step if mode == "down" else LANE_IDS ^ step if mode == "bfly" else first | step & ~segment
-            )
-        valid = source >= bound if mode == "up" else source <= bound
-        source = np.where(valid, source, LANE_IDS)
+        source, valid = _shuffle_sources(mode, registers[b].tobytes(), registers[c].tobytes())
         takes_part = member_masks(warp, member_slot) & _LANE_BITS[source]
         registers[result], registers[in_range] = np.where(takes_part, registers[a][source], poison), valid
 

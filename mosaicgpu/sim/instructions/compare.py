@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mosaicgpu.sim.decoder import Decoder, Run, assign, decodes
+from mosaicgpu.sim.closures import Run, assign
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.floats import format_of
 from mosaicgpu.sim.instructions.bits import BIT_TYPES
 from mosaicgpu.sim.instructions.floating import FLOAT_TYPES, float_reader

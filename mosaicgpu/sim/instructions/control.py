@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from mosaicgpu.sim.decoder import EXIT, Decoder, Outcome, Run, decodes, no_effect
+from mosaicgpu.sim.closures import EXIT, Outcome, Run, no_effect
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import SIGNED, WARP_SIZE, first_lane, mask_of
 from mosaicgpu.sim.machine import Warp

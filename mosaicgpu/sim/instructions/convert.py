@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from mosaicgpu.sim import floats
-from mosaicgpu.sim.decoder import Decoder, Run, assign, decodes
+from mosaicgpu.sim.closures import Run, assign
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.floats import ROUNDING_MODES, TO_INTEGRAL, format_of
 from mosaicgpu.sim.instructions.floating import float_reader

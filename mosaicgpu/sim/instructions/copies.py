@@ -9,7 +9,8 @@ import numpy as np
 from mosaicgpu.sim.addressing import load, locate, locate_shared, store
 from mosaicgpu.sim.asynchronous import BulkLoad, BulkStore, LaneCopy, Pieces
 from mosaicgpu.sim.boxes import box_in_shared, box_in_tensor, linear_span
-from mosaicgpu.sim.decoder import Decoder, Run, decodes, no_effect
+from mosaicgpu.sim.closures import Run, no_effect
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.instructions.hints import L2_PREFETCH_SIZES, SCOPES
 from mosaicgpu.sim.instructions.mbarrier import mbarrier_at

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from mosaicgpu.sim import floats
-from mosaicgpu.sim.decoder import Decoder, Run, decodes
+from mosaicgpu.sim.closures import Run
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.floats import ROUNDING_MODES, format_of
 from mosaicgpu.sim.lanes import TYPE_BITS, UNSIGNED, Array

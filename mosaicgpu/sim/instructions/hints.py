@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from mosaicgpu.sim.decoder import Decoder, Run, decodes, no_effect
+from mosaicgpu.sim.closures import Run, no_effect
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.syntax import Operand
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mosaicgpu.sim.decoder import Decoder, Run, decodes
+from mosaicgpu.sim.closures import Run
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.lanes import TYPE_BITS, UNSIGNED, Array, integer_dtype
 from mosaicgpu.sim.machine import Warp
 

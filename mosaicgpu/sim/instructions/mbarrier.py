@@ -6,7 +6,8 @@ import numpy as np
 
 from mosaicgpu.sim.addressing import locate_shared
 from mosaicgpu.sim.barriers import MBarrier
-from mosaicgpu.sim.decoder import Decoder, Outcome, Run, decodes
+from mosaicgpu.sim.closures import Outcome, Run
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import WARP_SIZE, flags_of
 from mosaicgpu.sim.machine import Block, Warp

@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from mosaicgpu.sim.decoder import Decoder, Run, assign, decodes
+from mosaicgpu.sim.closures import Run, assign
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.instructions.bits import BIT_TYPES
 from mosaicgpu.sim.instructions.integer import INTEGER_TYPES

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from mosaicgpu.sim.decoder import Decoder, Run, decodes
+from mosaicgpu.sim.closures import Run
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.instructions.integer import saturate_s32
 from mosaicgpu.sim.lanes import WARP_SIZE, Array, integer_dtype
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from mosaicgpu.sim.decoder import Decoder, Outcome, Run, decodes, no_effect
+from mosaicgpu.sim.closures import Outcome, Run, no_effect
+from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.descriptors import K_BYTES
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import ALL_LANES, mask_of
