@@ -63,7 +63,7 @@ def converted(x, dtype, saturate=False):
     """What XLA's conversion gives. NumPy's differs for floats beyond an integer type, and for NaN in e2m1."""
     dtype, from_float = np.dtype(dtype), jnp.issubdtype(x.dtype, jnp.floating)
     with np.errstate(all="ignore"):
-        if dtype == bool:
+        if dtype.kind == "b":
             return x.astype(np.float64) != 0
         if jnp.issubdtype(dtype, jnp.integer):
             info, numbers = jnp.iinfo(dtype), np.nan_to_num(x.astype(np.float64)) if from_float else x

@@ -40,6 +40,14 @@ def test_demo_fails_on_a_wrong_product(simulated, monkeypatch, capsys):
 
 
 def test_the_reference_names_all_that_is_exported():
-    reference = "".join((ROOT / "docs" / page).read_text() for page in ("language.md", "layouts.md"))
-    names = [*mg.__all__, *(f"{module}.{name}" for module in ("tma", "wgmma") for name in getattr(mg, module).__all__)]
-    assert [name for name in names if not re.search(rf"mg\.{name}\b", reference)] == []
+    reference = "".join(page.read_text() for page in PAGES)
+    names = [f"mg.{name}" for name in mg.__all__] + [f"testing.{name}" for name in mg.testing.__all__]
+    names += [f"mg.{module}.{name}" for module in ("extend", "tma", "wgmma") for name in getattr(mg, module).__all__]
+    assert [name for name in names if not re.search(rf"{re.escape(name)}\b", reference)] == []
+
+
+@pytest.mark.parametrize("kind", [mg.Value, mg.Ref, mg.Layout, mg.extend.Thread])
+def test_the_reference_names_every_method(kind):
+    reference = "".join(page.read_text() for page in PAGES)
+    methods = [name for name, member in vars(kind).items() if not name.startswith("_") and member is not mg.Ref.sum]
+    assert [name for name in methods if not re.search(rf"[.`]{name}\b", reference)] == []

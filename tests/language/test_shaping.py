@@ -1,5 +1,7 @@
 """Reshapes, transposes, slices, concatenations and bitcasts of values."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -57,9 +59,7 @@ def test_pieces_concatenate_in_any_order(data):
     shape = data.draw(testing.shapes(max_size=1024))
     axis = data.draw(st.integers(0, len(shape) - 1))
     cuts = sorted({0, shape[axis], *data.draw(st.lists(st.sampled_from([shape[axis] // d for d in (2, 3, 4)])))})
-    spans = data.draw(
-        st.permutations([(slice(None),) * axis + (slice(a, b),) for a, b in zip(cuts, cuts[1:], strict=False)])
-    )
+    spans = data.draw(st.permutations([(slice(None),) * axis + (slice(a, b),) for a, b in itertools.pairwise(cuts)]))
     layout = data.draw(st.one_of(st.none(), testing.layouts(shape, warps=1)))
     check(
         data,
@@ -72,10 +72,10 @@ def test_pieces_concatenate_in_any_order(data):
 def packed(x):
     """The bytes that an array has in memory."""
     raw = x.view(np.uint8)
-    return raw[..., ::2] & 15 | raw[..., 1::2] << 4 if "4" in x.dtype.name.replace("64", "").replace("e4", "") else raw
+    return raw[..., ::2] & 15 | raw[..., 1::2] << 4 if x.dtype in (jnp.int4, jnp.uint4, jnp.float4_e2m1fn) else raw
 
 
-NUMBERS = testing.dtypes(wide=True).filter(lambda dtype: dtype != bool)
+NUMBERS = testing.dtypes(wide=True).filter(lambda dtype: dtype.kind != "b")
 
 
 @settings(max_examples=60)

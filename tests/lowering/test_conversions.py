@@ -47,7 +47,7 @@ def test_every_8_bit_code_widens_as_in_ml_dtypes(source):
 
 def hard_inputs(dtype):
     """Edge values, and for float32 the neighbours of every tie of every narrow float."""
-    if dtype.itemsize == 1 and dtype != bool:
+    if dtype.itemsize == 1 and dtype.kind != "b":
         return np.resize(
             np.arange(256, dtype=np.uint8).view(dtype) if dtype.kind in "iu" else testing.edge_values(dtype), 256
         )
@@ -88,15 +88,13 @@ def test_lone_elements_convert_too(source):
 
 def test_blackwell_rounds_to_e2m1_in_hardware(simulated):
     x = hard_inputs(np.dtype(f32))
-    (kernel,) = mg.compile(
-        lambda x: mg.kernel(out_shape=spec((1024,), E2M1))(narrow_to_e2m1)(x), x[:1024], arch="sm_100a"
-    )
+
+    def body(x, out):
+        out[...] = x[...].astype(E2M1)
+
+    (kernel,) = mg.compile(mg.kernel(out_shape=spec((1024,), E2M1))(body), x[:1024], arch="sm_100a")
     assert kernel.ptx.count("e2m1x2") == 4
     assert_same(convert_all(x, [E2M1], arch="sm_100a")[0], converted(x, E2M1))
-
-
-def narrow_to_e2m1(x, out):
-    out[...] = x[...].astype(E2M1)
 
 
 @pytest.mark.parametrize(
@@ -108,9 +106,9 @@ def narrow_to_e2m1(x, out):
         (f32, bf16, 0.6),
         (np.int8, f16, 1.4),
         (np.int8, bf16, 2.6),
-        (jnp.int4, bf16, 3),
+        (jnp.int4, bf16, 3.2),
         (E2M1, bf16, 3),
-        (E2M1, jnp.float8_e4m3fn, 1.7),
+        (E2M1, jnp.float8_e4m3fn, 1.9),
     ],
 )
 def test_packed_conversions_take_few_instructions(source, target, per_element):

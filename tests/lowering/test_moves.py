@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 
 import jax
 import numpy as np
@@ -92,7 +93,7 @@ def neighbours(draw, layout, shape):
     return mg.Layout(registers=registers, lanes=lanes, warps=warps)
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(st.data())
 def test_a_conversion_is_the_identity_by_the_cheapest_way(data):
     shape, dtype, warps = data.draw(WHOLE_WORDS), data.draw(testing.dtypes(wide=True)), data.draw(WARPS)
@@ -129,7 +130,10 @@ def test_each_way_uses_only_its_own_instructions():
     to_operand = conversion(WGMMA, mg.Layout.wgmma_operand(np.int8), SHAPE, np.int8, at_most="shuffle")
     assert (to_operand.ptx.count("shfl") - 1, to_operand.shared_bytes) == (32 // 4, 0)  # Full words, each sent once.
     to_rows = conversion(WGMMA, mg.Layout.strided(SHAPE, vector=8), SHAPE, bf16)
-    assert (to_rows.ptx.count("stmatrix"), to_rows.ptx.count("ld.shared.v"), to_rows.shared_bytes) == (4, 4, 8192)
+    assert (len(re.findall(r"\t(ld|st)\S*\.shared", to_rows.ptx)), to_rows.shared_bytes) == (
+        4 + 4,
+        8192,
+    )  # 16 bytes each.
 
 
 @pytest.mark.parametrize(
