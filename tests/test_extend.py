@@ -80,7 +80,7 @@ def test_a_mistake_that_ptxas_finds_is_shown_at_its_line():
         (lambda v: mg.inline_ptx("mov.b32 $0, $1; // é", f32, v), "printable ASCII"),  # <-
         (lambda v: mg.inline_ptx("", f32, v, pack=2), "divides the 1 elements"),  # <-
         (lambda v: mg.inline_ptx("", (), v), "pure=False"),  # <-
-        (lambda v: mg.inline_ptx("", v), "no element type"),  # <-
+        (lambda v: mg.inline_ptx("", "=r", v), "no element type"),  # <-
     ],
 )
 def test_bad_ptx_is_refused_before_llvm_sees_it(use, message):

@@ -33,7 +33,7 @@ class Selection:
     def load(self, layout: Layout | None, mask: Any, fill: Any, cache: str | None) -> Value:
         if mask is None and fill is not None:
             raise KernelError("`fill` is for the elements that a mask leaves out, and there is no `mask=`.")
-        data = [] if mask is None else [0 if fill is None else fill]
+        data = [] if mask is None else [False if fill is None else fill]
         operands, attributes, layout = self._operands(data, mask, layout)
         return Value(emit(access.load, *operands, layout=layout, **attributes, cache=cache).result)
 

@@ -202,4 +202,4 @@ def test_the_simulator_checks_each_unmasked_index(simulated, access, message):
 )
 def test_misuse_is_refused_at_its_line(use, message):
     with refused(message):
-        compiled(use, spec((7,), jnp.int4), spec((128,)))
+        compiled(use, spec((9,), jnp.int4), spec((128,)))

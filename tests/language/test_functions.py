@@ -127,7 +127,7 @@ def test_narrow_floats_compute_in_float32(dtype):
     a, b = (testing.random_array((512,), dtype, seed=seed) for seed in range(2))
 
     def function(a, b, library, rounded):
-        return library.where(a < b, rounded(a * b), rounded(rounded(-a) + library.maximum(a, b)))
+        return library.where(a < b, rounded(a * b), rounded(rounded(-a) + library.maximum(abs(a), b)))
 
     with np.errstate(all="ignore"):
         expected = function(a.astype(f32), b.astype(f32), np, lambda x: converted(x, dtype).astype(f32))
@@ -138,7 +138,8 @@ def test_narrow_floats_compute_in_float32(dtype):
 @pytest.mark.parametrize("function", [operator.sub, operator.mul, operator.floordiv, operator.rshift, lambda a, b: ~a])
 def test_4_bit_integers_wrap(dtype, function):
     a, b = pairs(dtype)
-    assert_same(apply(function, a, b), on_cpu(function, a, b))
+    expected = on_cpu(function, *(x.astype(np.int8 if dtype is jnp.int4 else np.uint8) for x in (a, b)))
+    assert_same(apply(function, a, b), expected.astype(dtype))
 
 
 def test_powers_and_bools_as_numbers():
