@@ -7,9 +7,14 @@ import functools
 import llvmlite.binding as llvm
 
 from mosaicgpu.errors import CompileError
+from mosaicgpu.nvvm import libdevice
 from mosaicgpu.nvvm.emitter import TRIPLE
-from mosaicgpu.nvvm.libdevice import link_libdevice
 from mosaicgpu.targets import Target
+
+# Rules emit what is meant to run, so it needs only folding, merging and hoisting. Higher levels add passes over memory
+# whose time grows faster than the kernel, and find little that ptxas would not.
+OPTIMIZER_LEVEL = 1
+BACK_END_LEVEL = 2
 
 
 @functools.cache
@@ -23,17 +28,41 @@ def _back_end() -> llvm.Target:
     return llvm.Target.from_triple(TRIPLE)
 
 
+def _machine(target: Target) -> llvm.TargetMachine:
+    return _back_end().create_target_machine(target.name, f"+ptx{target.ptx_version}", opt=BACK_END_LEVEL)
+
+
 def to_ptx(nvvm: str, target: Target) -> str:
-    machine = _back_end().create_target_machine(target.name, f"+ptx{target.ptx_version}", opt=3)
+    machine, context = _machine(target), llvm.create_context()
     try:
-        module = llvm.parse_assembly(nvvm, context := llvm.create_context())
+        module = llvm.parse_assembly(nvvm, context)
         module.data_layout = str(machine.target_data)
         module.verify()
     except RuntimeError as error:
         raise CompileError(
             f"LLVM refused the code emitted for this kernel, a fault in mosaicgpu or in a custom rule:\n{error}"
         ) from None
-    link_libdevice(module, context)
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
-    passes.getModulePassManager().run(module, passes)
+    if called := frozenset(f.name for f in module.functions if f.is_declaration and f.name.startswith(libdevice.PREFIX)):
+        module.link_in(llvm.parse_bitcode(_library(called, target), context))
+        for name in called:
+            module.get_function(name).linkage = "internal"
+    _optimize(module, machine, OPTIMIZER_LEVEL)
     return str(machine.emit_assembly(module))
+
+
+def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int) -> None:
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=level))
+    passes.getModulePassManager().run(module, passes)
+
+
+@functools.lru_cache(maxsize=64)
+def _library(names: frozenset[str], target: Target) -> bytes:
+    """Those functions of libdevice alone, optimised once, before each is inlined for every register."""
+    machine = _machine(target)
+    library = llvm.parse_bitcode(libdevice.bitcode(), llvm.create_context())
+    library.triple, library.data_layout = TRIPLE, str(machine.target_data)
+    for function in library.functions:
+        if not function.is_declaration:
+            function.linkage = "external" if function.name in names else "internal"
+    _optimize(library, machine, level=3)
+    return bytes(library.as_bitcode())

@@ -106,6 +106,12 @@ class Emitter:
             self._variables.store(initial, slot)
         return slot
 
+    def frozen(self, value: ir.Value) -> ir.Value:
+        """LLVM's `freeze`, which llvmlite lacks. It is the identity, and costs nothing."""
+        instruction = ir.Instruction(self.builder.block, value.type, "freeze", [value])
+        self.builder._insert(instruction)
+        return instruction
+
     def intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
         """Calls `llvm.<name>`. One that the target lacks aborts the process, so ops state the features they need."""
         return self.call(f"llvm.{name}", result, *arguments)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
-import llvmlite.binding as llvm
-
 from mosaicgpu.errors import CompileError, Location
 from mosaicgpu.nvvm.ptxas import cuda_folders, find_ptxas
 
@@ -30,19 +28,7 @@ def require_libdevice(function: str, location: Location | None) -> None:
         )
 
 
-def link_libdevice(module: llvm.ModuleRef, context: llvm.ContextRef) -> None:
-    """Reading the library takes longer than compiling most kernels, so only those that call it pay."""
-    if not any(function.is_declaration and function.name.startswith(PREFIX) for function in module.functions):
-        return
+def bitcode() -> bytes:
     path = find_libdevice()
     assert path is not None, "the rule that calls it has looked"
-    library = llvm.parse_bitcode(path.read_bytes(), context)
-    library.triple, library.data_layout = module.triple, module.data_layout
-    defined = [function for function in library.functions if not function.is_declaration]
-    names = {function.name for function in defined}
-    for function in defined:
-        function.linkage = "linkonce_odr"  # The linker then takes only what is called.
-    module.link_in(library)
-    for function in module.functions:
-        if function.name in names:
-            function.linkage = "internal"
+    return path.read_bytes()

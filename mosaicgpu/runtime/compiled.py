@@ -13,6 +13,7 @@ from mosaicgpu.layouts import MemoryLayout
 from mosaicgpu.lowering import Lowered, lower
 from mosaicgpu.nvvm.codegen import to_ptx
 from mosaicgpu.nvvm.ptxas import Assembled, assemble, find_ptxas
+from mosaicgpu.runtime.collector import collector_paused
 from mosaicgpu.runtime.ffi import call_attributes
 from mosaicgpu.runtime.plan import LaunchPlan, PointerParam, TensorMapParam
 from mosaicgpu.targets import WARP_LANES
@@ -78,7 +79,8 @@ class CompiledKernel:
 
     @functools.cached_property
     def _lowered(self) -> Lowered:
-        return lower(self._kernel)
+        with collector_paused():
+            return lower(self._kernel)
 
     @functools.cached_property
     def _assembled(self) -> Assembled:

@@ -18,6 +18,7 @@ from mosaicgpu.errors import KernelError, require_options, static_int, static_in
 from mosaicgpu.language.body import trace_kernel
 from mosaicgpu.language.tracing import is_tracing, name_of
 from mosaicgpu.runtime import ffi
+from mosaicgpu.runtime.collector import collector_paused
 from mosaicgpu.runtime.compiled import CompiledKernel
 from mosaicgpu.runtime.devices import resolve_target
 from mosaicgpu.runtime.primitive import launch_p
@@ -64,7 +65,8 @@ def kernel(
             inputs = [jax.ShapeDtypeStruct(operand.shape, operand.dtype) for operand in operands]
             check_launch(launch)
             _check_aliases(aliases, inputs, outputs)
-            traced = trace_kernel(body, launch, inputs, outputs, aliases, auto_barriers=bool(auto_barriers))
+            with collector_paused():
+                traced = trace_kernel(body, launch, inputs, outputs, aliases, auto_barriers=bool(auto_barriers))
             if not outputs and not is_observable(traced):
                 raise KernelError("`out_shape` needs at least one output, unless the kernel prints or asserts.")
             params = {"outputs": outputs or (_RECEIPT,), "aliases": tuple(aliases.items())}
