@@ -6,10 +6,16 @@ import sys
 
 import jax
 
-from benchmarks import cold_start, launch, matmul
+from benchmarks import bandwidth, cold_start, launch, matmul, scaling
 from benchmarks.report import WrongResult
 
-BENCHMARKS = {"matmul": matmul.run, "compile": cold_start.run, "launch": launch.run}
+BENCHMARKS = {
+    "matmul": matmul.run,
+    "bandwidth": bandwidth.run,
+    "compile": cold_start.run,
+    "scaling": scaling.run,
+    "launch": launch.run,
+}
 
 
 def main() -> int:
@@ -18,8 +24,8 @@ def main() -> int:
     name = parser.parse_args().name
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Cold starts run in processes of their own.
     device = jax.devices()[0]
-    if device.platform != "gpu":
-        print("The benchmarks need a Hopper GPU, and JAX sees none.", file=sys.stderr)
+    if device.platform != "gpu" and name != "scaling":
+        print("All benchmarks but `scaling` need a Hopper GPU, and JAX sees none.", file=sys.stderr)
         return 2
     print(f"{device.device_kind}, JAX {jax.__version__}. Normal random inputs, contenders alternating, medians.")
     try:

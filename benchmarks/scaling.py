@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable
 
@@ -65,8 +66,8 @@ def seconds_to_ptx(step: Step, count: int, salt: int = 0) -> float:
 
 
 def run() -> None:
-    print("seconds to reach PTX, for 20, 200 and 2000 unrolled steps")
+    print("seconds to reach PTX, for 10, 100 and 1000 unrolled steps")
     for step in STEPS:
-        seconds = [min(seconds_to_ptx(step, count, salt) for salt in range(2)) for count in (20, 200, 2000)]
-        growth = " ".join(f"{later / earlier:.1f}x" for earlier, later in zip(seconds, seconds[1:], strict=False))
+        seconds = [min(seconds_to_ptx(step, count, salt) for salt in range(2)) for count in (10, 100, 1000)]
+        growth = " ".join(f"{later / earlier:.1f}x" for earlier, later in itertools.pairwise(seconds))
         print(f"  {step.__name__:<28}" + "".join(f"{each:8.2f}" for each in seconds) + f"   {growth}", flush=True)

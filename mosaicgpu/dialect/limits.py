@@ -6,12 +6,14 @@ import math
 from dataclasses import dataclass
 
 from mosaicgpu.dialect.ir import Launch, Op
+from mosaicgpu.dialect.ops import arithmetic
 from mosaicgpu.dialect.types import ArrayType
 from mosaicgpu.errors import KernelError, ResourceError
 from mosaicgpu.layouts.register import register_count
 
 MAX_OPS = 50_000
 MAX_REGISTER_OPS = 500_000  # Each op counts once for each element that a thread holds of its largest value.
+EXACT_FUNCTION_OPS = 32  # Each is inlined, and about this long.
 
 
 @dataclass
@@ -24,7 +26,8 @@ class Size:
     def add(self, op: Op) -> None:
         arrays = (value.type for value in (*op.operands, *op.results) if isinstance(value.type, ArrayType))
         self.ops += 1
-        self.register_ops += max((register_count(array.layout, array.shape) for array in arrays), default=1)
+        elements = max((register_count(array.layout, array.shape) for array in arrays), default=1)
+        self.register_ops += elements * (EXACT_FUNCTION_OPS if op.kind is arithmetic.math_ and not op["approx"] else 1)
         if self.ops > MAX_OPS or self.register_ops > MAX_REGISTER_OPS:
             limit = f"{MAX_OPS:,} ops" if self.ops > MAX_OPS else f"{MAX_REGISTER_OPS:,} operations in each thread"
             raise ResourceError(

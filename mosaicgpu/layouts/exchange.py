@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from mosaicgpu.dtypes import DType, bit_width
 from mosaicgpu.layouts import gf2
@@ -27,6 +27,7 @@ class Exchange:
     order: tuple[Coord, ...]  # The element of a chunk that each bit of a position in the line stands for.
     dtype: DType
     rounds: tuple[tuple[Coord, ...], ...] = ()  # The corners of the chunks that are in memory together.
+    _in_line: dict[Layout, Layout] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def memory(self) -> MemoryLayout:
@@ -44,11 +45,11 @@ class Exchange:
 
     def in_line(self, layout: Layout) -> Layout:
         """Which thread holds each position of a chunk."""
-        registers, lanes, warps = (
-            list(map(self.position, bases))
-            for bases in (register_bases(layout, self.chunk), layout.lanes, layout.warps)
-        )
-        return Layout(registers=registers, lanes=lanes, warps=warps)
+        if layout not in self._in_line:
+            levels = register_bases(layout, self.chunk), layout.lanes, layout.warps
+            registers, lanes, warps = (list(map(self.position, bases)) for bases in levels)
+            self._in_line[layout] = Layout(registers=registers, lanes=lanes, warps=warps)
+        return self._in_line[layout]
 
     def transfer(self, layout: Layout) -> Transfer:
         return plan_transfer(self.in_line(layout), self.memory, matrices=True)

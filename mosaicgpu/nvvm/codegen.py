@@ -42,7 +42,9 @@ def to_ptx(nvvm: str, target: Target) -> str:
         raise CompileError(
             f"LLVM refused the code emitted for this kernel, a fault in mosaicgpu or in a custom rule:\n{error}"
         ) from None
-    if called := frozenset(f.name for f in module.functions if f.is_declaration and f.name.startswith(libdevice.PREFIX)):
+    if called := frozenset(
+        f.name for f in module.functions if f.is_declaration and f.name.startswith(libdevice.PREFIX)
+    ):
         module.link_in(llvm.parse_bitcode(_library(called, target), context))
         for name in called:
             module.get_function(name).linkage = "internal"

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -54,6 +56,33 @@ def test_while_and_cond():
         out[mg.block_index(0)] = mg.while_loop(lambda carry: carry[0] != 1, step, (mg.block_index(0) + 1, 0))[1]
 
     assert list(run(collatz, spec((9,), i32), grid=9)) == [0, 1, 7, 2, 5, 8, 16, 3, 19]
+
+
+@pytest.mark.parametrize("dtype", [i32, np.uint8])
+def test_switch_clamps_its_index_and_carries_layouts(dtype):
+    branches = [lambda v, i=i: (v * i + i * i, i) for i in range(7)] + [lambda v: (mg.zeros(v.shape), -1)]
+
+    def body(indices, x, out, taken):
+        block = mg.block_index(0)
+        out[block], taken[block] = mg.switch(indices[block], branches, x.load(mg.Layout.wgmma()))
+
+    indices, x = np.array([-3, 0, 1, 2, 5, 6, 7, 100]).astype(dtype), np.arange(512, dtype=np.float32).reshape(64, 8)
+    out, taken = run(body, (spec((8, 64, 8)), spec((8,), i32)), indices, x, grid=8)
+    assert list(taken) == [i if i < 7 else -1 for i in indices.clip(0, 7).tolist()]
+    assert_same(out, np.stack([x * int(i) + int(i * i) if i >= 0 else 0 * x for i in taken]))
+
+
+def test_an_optimization_barrier_keeps_llvm_from_folding():
+    def body(x, out, hide):
+        v = x[...]
+        flag, same = hide((v > 0, v.astype(np.int16)))
+        out[...] = (same - v.astype(np.int16) + flag).astype(i32)
+
+    x = np.arange(-192, 192, dtype=i32)
+    for hide, subtracts in ((lambda values: values, False), (mg.optimization_barrier, True)):
+        kernel = functools.partial(body, hide=hide)
+        assert ("sub.s16" in compiled(kernel, spec((384,), i32), x).ptx) == subtracts
+        assert_same(run(kernel, spec((384,), i32), x), (x > 0).astype(i32))
 
 
 def test_a_branchs_constants_take_after_the_other_branch():
