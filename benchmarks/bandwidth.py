@@ -16,7 +16,7 @@ VECTOR_BYTES = 16
 
 
 def elementwise(
-    function: Callable[[jax.Array], jax.Array], x: jax.Array, vectors: int = 1, warps: int = 8
+    function: Callable[[jax.Array], jax.Array], x: jax.Array, vectors: int = 4, warps: int = 8
 ) -> jax.Array:
     """Each thread takes `vectors` runs of 16 bytes. A mask trims the last block."""
     run = VECTOR_BYTES // x.dtype.itemsize
@@ -33,7 +33,7 @@ def elementwise(
     return apply(x)
 
 
-def transpose(x: jax.Array, rows: int = 64, columns: int = 64, warps: int = 8) -> jax.Array:
+def transpose(x: jax.Array, rows: int = 128, columns: int = 128, warps: int = 16) -> jax.Array:
     """Both global accesses are coalesced, and the compiler finds the way between the two layouts."""
     run, grid = VECTOR_BYTES // x.dtype.itemsize, (x.shape[0] // rows, x.shape[1] // columns)
 

@@ -37,6 +37,6 @@ def test_a_kernel_past_the_limit_is_refused_quickly(shape, function, limit):
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 def test_the_bandwidth_benchmarks_kernels(dtype):
-    x = testing.random_array((128, 192), dtype)
+    x = testing.random_array((128, 256), dtype)
     testing.assert_same(bandwidth.transpose(jnp.asarray(x)), x.T)
     testing.assert_same(bandwidth.elementwise(jnp.negative, jnp.asarray(x[:31, :99])), -x[:31, :99])

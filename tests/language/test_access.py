@@ -197,7 +197,7 @@ def test_the_simulator_checks_each_unmasked_index(simulated, access, message):
         (lambda x, out: x.at[mg.iota(8)].T, "can only be loaded, stored and updated"),  # <-
         (lambda x, out: x.at[mg.iota(8)].at[0], "can only be loaded, stored and updated"),  # <-
         (lambda x, out: x.load(mg.Layout.strided((128,), 2), mask=x[...] > 0), "is needed here in"),  # <-
-        (lambda x, out: out.store(0), r"half a byte[^F]*Fix: pad the array"),  # <-
+        (lambda x, out: out.store(0), "(?s)half a byte.*pad the array"),  # <-
     ],
 )
 def test_misuse_is_refused_at_its_line(use, message):

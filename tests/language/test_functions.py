@@ -127,7 +127,7 @@ def test_narrow_floats_compute_in_float32(dtype):
     a, b = (testing.random_array((512,), dtype, seed=seed) for seed in range(2))
 
     def function(a, b, library, rounded):
-        return library.where(a < b, rounded(a * b), rounded(rounded(-a) + library.maximum(abs(a), b)))
+        return library.where(a < b, rounded(a * b), rounded(rounded(-a) + library.maximum(abs(a), abs(b))))
 
     with np.errstate(all="ignore"):
         expected = function(a.astype(f32), b.astype(f32), np, lambda x: converted(x, dtype).astype(f32))

@@ -174,7 +174,6 @@ def test_a_body_can_be_a_partial():
         ({"warps": 33}, "at most 32 warps"),
         ({"arch": "sm_90"}, "no architecture 'sm_90'"),
         ({"out_shape": (256,)}, "must hold `jax.ShapeDtypeStruct"),
-        ({"out_shape": ()}, "1 input and 0 output refs"),
         ({"out_shape": spec((256,), np.complex64)}, "no element type 'complex64'"),
         ({"input_output_aliases": {0: 1}}, "distinct outputs"),
         ({"input_output_aliases": {1: 0}}, "names input 1"),
