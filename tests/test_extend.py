@@ -34,6 +34,14 @@ def test_ptx_with_several_results_its_own_registers_and_a_label():
     assert_same(many, np.bitwise_count(x) > 16)
 
 
+def test_a_result_does_not_overwrite_an_operand_that_is_read_later():
+    def body(out):
+        text = "mul.lo.s32 $0, $1, 3; add.s32 $0, $0, $1;"
+        out[...] = mg.fori_loop(0, 2 + mg.block_index(0), lambda i, v: mg.inline_ptx(text, i32, v), 1)
+
+    assert run(body, spec((), i32)) == 16
+
+
 def test_packed_ptx_changes_width():
     def body(x, out):
         text = "prmt.b32 $0, $2, 0, 0x4140; prmt.b32 $1, $2, 0, 0x4342;"
@@ -76,7 +84,7 @@ def test_a_mistake_that_ptxas_finds_is_shown_at_its_line():
     [
         (lambda v: mg.inline_ptx("mov.b32 $0, $2;", f32, v), r"names \$2, but it has 2 operands"),  # <-
         (lambda v: mg.inline_ptx("mov.b32 $0, $1; }", f32, v), "braces or comments"),  # <-
-        (lambda v: mg.inline_ptx("mov.b32 $0, $1; /*", f32, v), "braces or comments"),  # <-
+        (lambda v: mg.inline_ptx("/* " * 20_000, f32, v), "braces or comments"),  # <-
         (lambda v: mg.inline_ptx("mov.b32 $0, $1; // é", f32, v), "printable ASCII"),  # <-
         (lambda v: mg.inline_ptx("", f32, v, pack=2), "divides the 1 elements"),  # <-
         (lambda v: mg.inline_ptx("", (), v), "pure=False"),  # <-

@@ -62,6 +62,7 @@ class Value:
     name: str | None = None
     affine: Affine | None = field(default=None, repr=False)  # Read through `affine_of`.
     window: Window | None = field(default=None, repr=False)  # Read through `window_of`.
+    views: dict[object, Value] | None = field(default=None, repr=False)  # Of a buffer: the roots that lie within it.
 
     def type_as(self, kind: builtins.type[T]) -> T:
         if not isinstance(self.type, kind):

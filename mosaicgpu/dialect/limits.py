@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from mosaicgpu.dialect.ir import Launch, Op
-from mosaicgpu.dialect.ops import arithmetic
+from mosaicgpu.dialect.ir import Launch, Op, Value
+from mosaicgpu.dialect.ops import arithmetic, custom, reductions
 from mosaicgpu.dialect.types import ArrayType
 from mosaicgpu.errors import KernelError, ResourceError
 from mosaicgpu.layouts.register import register_count
 
 MAX_OPS = 50_000
-MAX_REGISTER_OPS = 500_000  # Each op counts once for each element that a thread holds of its largest value.
+MAX_REGISTER_OPS = 500_000  # An op counts for each element that a thread holds of its results or largest operand.
 EXACT_FUNCTION_OPS = 32  # Each is inlined, and about this long.
+PTX_INSTRUCTION_LENGTH = 32
 
 
 @dataclass
@@ -24,16 +25,28 @@ class Size:
     register_ops: int = 0
 
     def add(self, op: Op) -> None:
-        arrays = (value.type for value in (*op.operands, *op.results) if isinstance(value.type, ArrayType))
         self.ops += 1
-        elements = max((register_count(array.layout, array.shape) for array in arrays), default=1)
-        self.register_ops += elements * (EXACT_FUNCTION_OPS if op.kind is arithmetic.math_ and not op["approx"] else 1)
+        operands, results = ([_elements(value) for value in values] for values in (op.operands, op.results))
+        self.register_ops += max(1, sum(results), *operands) * _weight(op)
         if self.ops > MAX_OPS or self.register_ops > MAX_REGISTER_OPS:
             limit = f"{MAX_OPS:,} ops" if self.ops > MAX_OPS else f"{MAX_REGISTER_OPS:,} operations in each thread"
             raise ResourceError(
                 f"Here the kernel grows past the limit of {limit}.",
                 hint="Python loops unroll: run long ones on the device with `mg.loop` or `mg.fori_loop`.",
             )
+
+
+def _elements(value: Value) -> int:
+    return register_count(value.type.layout, value.type.shape) if isinstance(value.type, ArrayType) else 0
+
+
+def _weight(op: Op) -> int:
+    """About how many instructions an op emits for one element."""
+    if op.kind is reductions.reduce:
+        return 1 + sum(map(_weight, op.regions[0].ops))
+    if op.kind is custom.inline_ptx:
+        return 1 + len(op["text"]) // PTX_INSTRUCTION_LENGTH
+    return EXACT_FUNCTION_OPS if op.kind is arithmetic.math_ and not op["approx"] else 1
 
 
 def check_launch(launch: Launch) -> None:

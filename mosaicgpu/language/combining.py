@@ -11,7 +11,7 @@ from mosaicgpu.language import shaping
 from mosaicgpu.language.recipes import Traced, aligned, apply, with_new_axes
 from mosaicgpu.language.tracing import emit, inside, open_region
 from mosaicgpu.layouts import Layout, gf2
-from mosaicgpu.layouts.register import in_registers, register_bases
+from mosaicgpu.layouts.register import in_registers, register_bases, with_plain_copies
 
 Row: TypeAlias = Sequence[Traced]  # One value for each operand.
 Combiner: TypeAlias = Callable[[Row, Row], Row]
@@ -20,13 +20,16 @@ MAX_RADIX = 16
 
 
 def reduce(operands: Row, combine: Combiner, axes: tuple[int, ...], keepdims: bool) -> Row:
-    values = aligned(operands)
+    given = aligned(operands)
+    layout = given[0].array.layout
+    # Threads that held an element's copies in another order would round otherwise, and then disagree on a scalar.
+    values = [shaping.convert(Traced(value), with_plain_copies(layout)).value for value in given]
     region = open_region(reductions.reduce, 0, *values, axes=axes)
     with inside(region):
         arguments = list(map(Traced, region.arguments))
         region.yields += [result.value for result in combine(arguments[: len(values)], arguments[len(values) :])]
     results = emit(reductions.reduce, *values, regions=[region], axes=axes).results
-    return [with_new_axes(Traced(result), axes if keepdims else ()) for result in results]
+    return [with_new_axes(shaping.convert(Traced(x), layout.reduce(axes)), axes if keepdims else ()) for x in results]
 
 
 def scan(operands: Row, combine: Combiner, axis: int, reverse: bool) -> Row:

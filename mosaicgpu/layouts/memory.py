@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -72,6 +73,11 @@ class MemoryLayout:
     @property
     def nbytes(self) -> int:
         return -(-math.prod(self.shape) * self.bits // 8)
+
+    @functools.cached_property
+    def reach(self) -> int:
+        """A bound on how far from the first element any other lies."""
+        return sum((size - 1) * abs(stride) for digits in self.digits for size, stride in digits)
 
     def axis_offset(self, axis: int, index: Number) -> Number:
         """What `index` along `axis` adds to an address, before the swizzle."""

@@ -208,6 +208,14 @@ def restricted(layout: Layout, shape: Coord) -> Layout:
     return layout._map(lambda basis: gf2.masked(basis, mask))
 
 
+@functools.lru_cache(maxsize=1024)
+def with_plain_copies(layout: Layout) -> Layout:
+    """The same owners, with every copy held in the same register as its original."""
+    copies, threads = copy_bits(layout, 1 << len(layout.warps)), layout.lanes + layout.warps
+    bases = [(0,) * layout.rank if copies >> bit & 1 else basis for bit, basis in enumerate(threads)]
+    return Layout(registers=layout.registers, lanes=bases[:LANE_BITS], warps=bases[LANE_BITS:])
+
+
 def in_registers(layout: Layout, axis: int) -> Layout:
     """The nearest layout in which each thread holds all of `axis`."""
     return layout.reduce(axis, keepdims=True)

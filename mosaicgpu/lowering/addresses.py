@@ -36,8 +36,8 @@ class Address:
         return Address(context.emitter.shared, context.shared_offset(owner, item) * memory.per_byte)
 
     def as_index(self, index: Integer, memory: MemoryLayout) -> Integer:
-        """`index` in as many bits as this array's offsets need."""
-        bits = 64 if self.array_bytes * memory.per_byte >= 2**31 else 32
+        """`index` in as many bits as offsets need: those of the array, and of a masked window that starts before it."""
+        bits = 64 if max(self.array_bytes * memory.per_byte, memory.reach) >= 2**31 else 32
         return index.resized(bits) if isinstance(index, Word) else index
 
 

@@ -138,9 +138,8 @@ def _bytes_to_halves(e: Emitter, old: DType, new: DType, values: Registers) -> R
     results = []
     for order in (0x4140, 0x4342):
         if new == F16:
-            spread = _permute(
-                e, word ^ -0x7F7F7F80 if old == I8 else word, 0x64, order
-            )  # Plus 1024, and 128 if signed.
+            # Each half is 1024 plus its byte, to which a signed one has first added 128.
+            spread = _permute(e, word ^ -0x7F7F7F80 if old == I8 else word, 0x64, order)
             result = e.builder.fsub(halves(spread), halves(0x64806480 if old == I8 else 0x64006400))
         else:  # With only 7 bits of mantissa, the top bit goes its own way.
             spread = _permute(e, word, 0x43, order)
@@ -159,13 +158,13 @@ def _to_halves(e: Emitter, old: DType, new: DType, values: Registers) -> Registe
 
 def _from_fp8(e: Emitter, old: DType, new: DType, values: Registers) -> Registers:
     text = f"cvt.rn.f16x2.{short_name(old)}x2 $0, $1;"
-    return unpack(e, e.assembly(text, [types.I32], pack(e, values, old), pure=True), new)
+    return unpack(e, e.ptx(text, [types.I32], pack(e, values, old), effects="none"), new)
 
 
 def _to_fp8(e: Emitter, old: DType, new: DType, saturate: bool, values: Registers) -> Registers:
     """The hardware always saturates. In both types, the code after the largest finite one is what overflow gives."""
     source, operands = ("f32 $0, $2, $1", values) if old == F32 else ("f16x2 $0, $1", pack(e, values, old))
-    (codes,) = e.assembly(f"cvt.rn.satfinite.{short_name(new)}x2.{source};", [types.I16], operands, pure=True)
+    (codes,) = e.ptx(f"cvt.rn.satfinite.{short_name(new)}x2.{source};", [types.I16], operands, effects="none")
     if not saturate:
         # Half way to the next value, a tie goes to the even code: the largest in e4m3, but the one after it in e5m2.
         relation, limit = (">", 464) if new == E4M3 else (">=", 61440)
@@ -198,7 +197,7 @@ def _to_e2m1(e: Emitter, old: DType, new: DType, in_hardware: bool, values: Regi
     values = [builder.select(builder.fcmp_unordered("uno", v, v), constant(-0.0, F32), v) for v in values]
     if in_hardware:
         text = "{ .reg .b8 pair; cvt.rn.satfinite.e2m1x2.f32 pair, $2, $1; cvt.u16.u8 $0, pair; }"
-        return unpack(e, e.assembly(text, [types.I8], values, pure=True), new)
+        return unpack(e, e.ptx(text, [types.I8], values, effects="none"), new)
     codes = []
     for value in values:
         # Codes count halves up to 2, ones up to 4 and twos up to 6: the least of four lines.

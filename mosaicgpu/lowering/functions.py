@@ -44,4 +44,4 @@ def approximate(e: Emitter, function: str, x: ir.Value) -> ir.Value:
         # atanh(erf(x)) is close to a cubic. Its slope at 0 is exact, and the cubic term is fitted.
         slope = overloaded(e, "fma", e.builder.fmul(x, x), number(0.1009), number(2 / math.sqrt(math.pi)))
         return approximate(e, "tanh", e.builder.fmul(x, slope))
-    return e.assembly(f"{_SPECIAL_FUNCTION_UNIT[function]}.f32 $0, $1;", [F32], [x], pure=True)[0]
+    return e.ptx(f"{_SPECIAL_FUNCTION_UNIT[function]}.f32 $0, $1;", [F32], [x], effects="none")[0]

@@ -85,8 +85,8 @@ def _shift(left: bool) -> Function:
 
 
 def _approximate_division(e: Emitter, dtype: DType, a: ir.Value, b: ir.Value) -> ir.Value:
-    (quotient,) = e.assembly(
-        "div.approx.ftz.f32 $0, $1, $2;", [F32], [e.builder.fpext(x, F32) for x in (a, b)], pure=True
+    (quotient,) = e.ptx(
+        "div.approx.ftz.f32 $0, $1, $2;", [F32], [e.builder.fpext(x, F32) for x in (a, b)], effects="none"
     )
     return e.builder.fptrunc(quotient, a.type)
 

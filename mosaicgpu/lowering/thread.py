@@ -7,13 +7,13 @@ from typing import Any
 
 from llvmlite import ir
 
-from mosaicgpu.dialect.ops.custom import PTX_OPERAND, check_ptx
+from mosaicgpu.dialect.ops.custom import check_ptx
 from mosaicgpu.dtypes import element_type
 from mosaicgpu.errors import KernelError
 from mosaicgpu.layouts import Layout
 from mosaicgpu.lowering.context import Context
 from mosaicgpu.nvvm import threads
-from mosaicgpu.nvvm.emitter import Emitter
+from mosaicgpu.nvvm.inline import authors_ptx
 from mosaicgpu.nvvm.types import BF16, F16, F32, I1, I8, I16, I32, I64, constant, register_type
 
 _BITS = {I1: 1, I8: 8, I16: 16, F16: 16, BF16: 16, I32: 32, F32: 32, I64: 64}
@@ -63,15 +63,6 @@ class Thread:
         types = [register_type(element_type(dtype)) for dtype in dtypes]
         values = authors_ptx(self._context.emitter, text, types, registers, pure and bool(types))
         return tuple(values) if dtypes is result else values[0]
-
-
-def authors_ptx(
-    e: Emitter, text: str, results: Sequence[ir.Type], operands: Sequence[ir.Value], pure: bool
-) -> list[ir.Value]:
-    """Braces keep its registers and labels to itself, and a `$` that names no operand stays text."""
-    pieces = PTX_OPERAND.split(text)
-    escaped = "".join(f"${{{int(p)}}}" if i % 2 else p.replace("$", "$$") for i, p in enumerate(pieces))
-    return e.assembly(f"{{\n\t{escaped}\n\t}}", results, operands, pure=pure, convergent=True)
 
 
 def _check_registers(*registers: Any) -> None:

@@ -6,6 +6,7 @@ import contextlib
 import enum
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from llvmlite import ir
 
@@ -67,7 +68,7 @@ class Emitter:
         self._variables = ir.IRBuilder(self._function.append_basic_block("variables"))
         self._start = self._function.append_basic_block("start")
         self.builder = ir.IRBuilder(self._start)
-        self.unpacked: dict[ir.Value, tuple[ir.Value, int]] = {}  # The word that an element came from, and its bit.
+        self.unpacked: dict[ir.Value, tuple[ir.Value, range]] = {}  # The word that an element came from, and its bits.
         self._strings: dict[str, ir.Value] = {}
         self._lines = _LineTable(self.module, self._function)
         self._no_unroll = self.module.add_metadata([self.module.add_metadata(["llvm.loop.unroll.disable"])])
@@ -132,28 +133,27 @@ class Emitter:
             self._strings[text] = variable
         return self.builder.addrspacecast(self._strings[text], GENERIC_POINTER)
 
-    def ptx(self, text: str, constraints: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-        """Inline PTX that keeps its place among side effects, and that all lanes reach together."""
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        code = ir.InlineAsm(signature, text, constraints, side_effect=True)
-        return self.builder.call(code, arguments, attrs=("convergent", "nounwind"))
-
-    def assembly(
+    def ptx(
         self,
         text: str,
         results: Sequence[ir.Type],
         operands: Sequence[ir.Value],
         *,
         initial: Sequence[ir.Value] = (),
-        pure: bool = False,
+        effects: Literal["none", "order", "memory"] = "memory",
         convergent: bool = False,
     ) -> list[ir.Value]:
-        """Inline PTX whose `$n` count `results`, then `operands`. The results start as `initial`, if that is given."""
+        """Inline PTX whose `$n` count `results`, then `operands`. The results start as `initial`, if that is given.
+
+        With "order" it keeps its place among side effects, and with "memory" among loads and stores too.
+        """
+        pure = effects == "none"
         outputs = [I16 if type == I8 else type for type in results]  # PTX has no 8-bit registers to speak of.
         inputs = list(map(self._in_register, (*operands, *initial)))
-        constraints = ["=" + _CONSTRAINTS[str(type)] for type in outputs]
+        # With `&`, no result shares its register with an operand that a later instruction of the text still reads.
+        constraints = [("=" if initial else "=&") + _CONSTRAINTS[str(type)] for type in outputs]
         constraints += [_CONSTRAINTS[str(value.type)] for value in inputs[: len(operands)]]
-        constraints += map(str, range(len(initial)))
+        constraints += [*map(str, range(len(initial))), *["~{memory}"] * (effects == "memory")]
         returned = VOID if not outputs else outputs[0] if len(outputs) == 1 else ir.LiteralStructType(outputs)
         signature = ir.FunctionType(returned, [value.type for value in inputs])
         escaped = "".join(c if c.isprintable() and c not in '"\\' else f"\\{ord(c):02X}" for c in text)

@@ -80,7 +80,7 @@ def _hint(e: Emitter, cache: str | None, coherence: str = "") -> tuple[str, list
     if cache is None or cache in _CACHE_OPERATORS:
         return _CACHE_OPERATORS.get(cache or "", "") + coherence, []
     # L1 takes a priority by name, and L2 only through a policy.
-    policy = e.assembly(f"createpolicy.fractional.L2::{cache}.b64 $0, 1.0;", [I64], [], pure=True)
+    policy = e.ptx(f"createpolicy.fractional.L2::{cache}.b64 $0, 1.0;", [I64], [], effects="none")
     return f"{coherence}.L1::{cache}.L2::cache_hint", policy
 
 
@@ -102,4 +102,4 @@ def _issue(
 
     fields = [listed(len(results)), f"[{next(names)}]", *(listed(len(group)) for group in groups)]
     guard = "" if predicate is None else f"@{next(names)} "
-    return e.assembly(f"{guard}{opcode} {', '.join(filter(None, fields))};", results, operands, initial=initial)
+    return e.ptx(f"{guard}{opcode} {', '.join(filter(None, fields))};", results, operands, initial=initial)

@@ -68,9 +68,11 @@ def _word(e: Emitter, values: Sequence[ir.Value], dtype: DType, type: ir.IntType
     if len(values) == 1:
         return builder.bitcast(values[0], type)
     # Elements that are still in the order of the word that they came from need no instructions.
-    origins = [e.unpacked.get(value) for value in values]
-    if (first := origins[0]) and origins == [(first[0], first[1] + i * bits) for i in range(len(values))]:
-        return e.value(e.word(first[0]) >> first[1], type)
+    if values[0] in e.unpacked:
+        source, first = e.unpacked[values[0]]
+        starts = range(first.start, first.start + type.width, bits)
+        if list(map(e.unpacked.get, values)) == [(source, range(start, start + bits)) for start in starts]:
+            return e.value(e.word(source) >> first.start, type)
     if bits >= 8:
         return builder.bitcast(vector(builder, values), type)
     word: Integer = 0
@@ -90,5 +92,5 @@ def _fields(e: Emitter, word: ir.Value, dtype: DType) -> Iterator[ir.Value]:
         values = [e.value(e.word(word) >> position * bits & 15, I8) for position in range(count)]
     for position, value in enumerate(values):
         if count > 1:
-            e.unpacked[value] = word, position * bits
+            e.unpacked[value] = word, range(position * bits, (position + 1) * bits)
         yield builder.icmp_unsigned("!=", value, I8(0)) if dtype == BOOL else value

@@ -65,4 +65,4 @@ def simulator_check(e: Emitter, holds: ir.Value, message: int, values: Sequence[
     """An assertion in a PTX comment: the simulator reads it, and ptxas drops it with all that only it uses."""
     operands = [e.builder.zext(holds, I32), *(e.value(value, I64) for value in values)]
     text = f"// sim.check $0, {message}" + "".join(f", ${i}" for i in range(1, len(operands)))
-    e.ptx(text, "r" + ",l" * len(values), VOID, *operands)
+    e.ptx(text, [], operands, effects="order", convergent=True)

@@ -9,7 +9,7 @@ from llvmlite import ir
 from mosaicgpu.dtypes import DType, short_name
 from mosaicgpu.layouts.operands import STEP_BYTES, Operand
 from mosaicgpu.nvvm.emitter import Emitter
-from mosaicgpu.nvvm.types import F32, I32, I64, VOID
+from mosaicgpu.nvvm.types import I32, I64, VOID
 from mosaicgpu.nvvm.words import Integer
 
 _SWIZZLE_CODES = {0: 0, 128: 1, 64: 2, 32: 3}
@@ -28,15 +28,10 @@ def advanced(descriptor: Integer, nbytes: int) -> Integer:
     return descriptor + (nbytes >> 4)
 
 
-def _tied(
-    e: Emitter, text: str, registers: Sequence[ir.Value], constraints: Sequence[str] = (), *others: ir.Value
-) -> list[ir.Value]:
-    """Inline PTX that updates `registers` in place. They are its operands from $0; `others` follow twice as many."""
-    kind = "=f" if registers[0].type == F32 else "=r"
-    listed = [kind] * len(registers) + [str(i) for i in range(len(registers))] + list(constraints)
-    result = ir.LiteralStructType([register.type for register in registers])
-    updated = e.ptx(text, ",".join(listed), result, *registers, *others)
-    return [e.builder.extract_value(updated, i) for i in range(len(registers))]
+def _tied(e: Emitter, text: str, registers: Sequence[ir.Value], *others: ir.Value) -> list[ir.Value]:
+    """Inline PTX that updates `registers` in place. Only an instruction with other operands reads memory."""
+    types = [register.type for register in registers]
+    return e.ptx(text, types, others, initial=registers, effects="memory" if others else "order", convergent=True)
 
 
 def fence(e: Emitter, accumulator: Sequence[ir.Value]) -> list[ir.Value]:
@@ -61,7 +56,7 @@ def mma(
     result_dtype: DType,
 ) -> list[ir.Value]:
     """One product of 64 rows and 32 bytes of K."""
-    first = 2 * len(accumulator)
+    first = len(accumulator)
     types = ".".join(map(short_name, (result_dtype, operand_dtype, operand_dtype)))
     registers = ", ".join(f"${i}" for i in range(len(accumulator)))
     transposes = ", ".join(str(int(not operand.k_major)) for operand in operands)
@@ -69,9 +64,7 @@ def mma(
         f"wgmma.mma_async.sync.aligned.m64n{columns}k{STEP_BYTES // operand_dtype.itemsize}.{types} "
         f"{{{registers}}}, ${first}, ${first + 1}, ${first + 2}, 1, 1, {transposes};"
     )
-    return _tied(
-        e, text, accumulator, ("l", "l", "b", "~{memory}"), *(e.value(d, I64) for d in descriptors), accumulate
-    )
+    return _tied(e, text, accumulator, *(e.value(d, I64) for d in descriptors), accumulate)
 
 
 def commit(e: Emitter) -> None:

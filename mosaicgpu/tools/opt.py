@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from mosaicgpu.dialect.passes import PASSES
 from mosaicgpu.dialect.text.parser import parse
 from mosaicgpu.dialect.text.printer import to_text
-from mosaicgpu.dialect.text.tokens import MAX_TEXT_BYTES
+from mosaicgpu.dialect.text.tokens import MAX_TEXT_LENGTH
 from mosaicgpu.dialect.verifier import verify
 from mosaicgpu.errors import KernelError
 
@@ -26,7 +26,7 @@ def optimize(text: str, passes: Sequence[str], file: str = "<text>") -> str:
 def run_opt(file: str, passes: Sequence[str]) -> int:
     try:
         with open(sys.stdin.fileno() if file == "-" else file, encoding="utf-8", errors="replace") as stream:
-            text = stream.read(MAX_TEXT_BYTES + 1)
+            text = stream.read(MAX_TEXT_LENGTH + 1)
         sys.stdout.write(optimize(text, passes, "<stdin>" if file == "-" else file))
     except (OSError, KernelError) as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)

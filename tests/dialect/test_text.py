@@ -141,6 +141,7 @@ HEADER = (
         (HEADER + "mg.print {format = " + "#mg.layout<lanes = " * 10_000, 3, "nest at most 16 deep"),
         (HEADER + "mg.print " + "%t, " * 300_000, 3, "A line has at most"),
         (HEADER + "mg.sync_threads\n" * 60_000, 50_002, "limit of 50,000 ops"),
+        ('#a = #mg.rule<"r">\n#b = #mg.type<!mg.ring<1 x [#a, #a]>>', 2, "Expected a buffer"),
         ("#a = #b\n" + HEADER + "}", 1, "must be defined once"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",

@@ -68,6 +68,43 @@ def test_masks_keep_vectors():
     assert accesses(by_column, spec((16, 128)), spec((), i32)).count(("", ".v4")) == 4 + 4
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda ref: ref.store(7, mask=mg.iota(128) < 100),
+        lambda ref: ref.store(7, cache="streaming"),
+        lambda ref: ref.atomic_add(7),
+    ],
+)
+def test_a_load_stays_before_a_later_write(write):
+    def body(flag, _, buffer, out):
+        old = buffer[...]
+        write(buffer)
+        mg.when(flag[...])(lambda: out.store(old))
+
+    x = np.arange(128, dtype=i32)
+    assert_same(run(body, (spec((128,), i32),) * 2, np.True_, x, input_output_aliases={1: 0})[1], x)
+
+
+def test_a_masked_window_may_start_before_a_reshaped_array():
+    def body(x, start, out):
+        first = mg.multiple_of(start[...], 64)
+        out[...] = x.at[:, :64].reshape(512).at[mg.ds(first, 128)].load(mask=first + mg.iota(128) >= 0)
+
+    x = testing.random_array((8, 100), i32)
+    assert_same(run(body, spec((128,), i32), x, -64), np.concatenate([np.zeros(64, i32), x[0, :64]]))
+
+
+@pytest.mark.card
+def test_a_masked_window_may_be_far_larger_than_its_array():
+    def body(x, start, out):
+        rows = start[...] + mg.iota((8, 128), 0)
+        out[...] = x.at[mg.ds(start[...], 8), :128].load(mg.Layout.strided((1, 128)), mask=(rows >= 0) & (rows < 3))
+
+    x = jnp.broadcast_to(jnp.arange(1, 4, dtype=jnp.int8)[:, None], (3, 2**29))
+    assert list(run(body, spec((8, 128), np.int8), x, -5)[:, 0]) == [0, 0, 0, 0, 0, 1, 2, 3]
+
+
 ROWS, COLS = np.array([5, 0, 7, 2], np.int32), np.array([[3], [1]], np.uint8)
 GATHERS = [
     lambda r, c: r,

@@ -88,6 +88,16 @@ def test_threads_and_blocks_that_contend(name, dtype):
     assert_same(result, expected)
 
 
+def test_a_narrow_atomic_at_the_end_of_shared_memory():
+    def body(out):
+        s = mg.smem(mg.Buffer(3, np.int8))
+        s[...] = 5
+        s.atomic_add(2)
+        out[...] = s[...]
+
+    assert list(run(body, spec((3,), np.int8))) == [7, 7, 7]
+
+
 def test_nan_wins_a_float_maximum():
     def body(x, _, out):
         out.at[mg.iota(4) // 2].atomic_max(x[...])

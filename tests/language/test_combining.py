@@ -68,6 +68,13 @@ def test_all_threads_agree_on_a_result_that_rounds_by_the_order_of_operands():
     np.testing.assert_allclose(result[0], x.mean(), atol=1e-6)
 
 
+def test_all_threads_agree_on_a_sum_of_copies_that_they_hold_in_other_orders():
+    def body(x, out):
+        out[...] = x.load(mg.Layout(registers=[(1, 0)], lanes=[(1, 0), *[(0, 0)] * 4])).sum()
+
+    assert len(set(run(body, spec((128,)), np.array([[1, 1, 1], [1, 1e8, -1e8]], f32)))) == 1
+
+
 @pytest.mark.parametrize("axis", [None, 0, 1])
 @pytest.mark.parametrize("dtype", [f32, np.int8, jnp.float8_e4m3fn, bool])
 def test_named_reductions_and_scans(dtype, axis):

@@ -94,6 +94,17 @@ def test_bitcasts_keep_the_bytes(data):
         assert_same(run(body, spec(packed(x).shape, np.uint8), x), packed(x))
 
 
+def test_alternate_half_bytes_are_not_taken_for_bytes():
+    def shuffled(x):
+        return x.reshape(128, 4, 2).transpose(0, 2, 1)[::-1]
+
+    def body(x, out):
+        out[...] = shuffled(x.load(mg.Layout.strided(x.shape, vector=8))).astype(np.uint8)
+
+    x = testing.random_array((128, 8), jnp.uint4)
+    assert_same(run(body, spec((128, 2, 4), np.uint8), x), shuffled(x).astype(np.uint8))
+
+
 def test_what_lines_up_with_the_layout_moves_nothing():
     def body(x, out):
         v = x.load(mg.Layout.wgmma())

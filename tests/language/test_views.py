@@ -112,6 +112,16 @@ def test_barriers_follow_what_overlaps():
     ]
 
 
+def test_equal_views_are_one():
+    def use(v, out):
+        s = mg.smem(mg.Buffer((8, 64), f32))
+        for first in range(0, 512, 128):
+            s.reshape(512)[first : first + 128] = v
+        out[...] = s.reshape(512)[128:256]
+
+    assert barriers(use) == 0
+
+
 def test_a_view_that_moves_in_a_loop_is_not_taken_for_the_same_memory():
     def use(v, out):
         s = mg.smem(mg.Buffer(1024, f32))

@@ -42,7 +42,7 @@ def check_ptx(text: str, operands: int) -> None:
     for number in PTX_OPERAND.findall(text):
         if len(number) > 3 or int(number) >= operands:
             raise KernelError(f"This PTX names ${number}, but it has {operands} operands, counting results first.")
-    code = re.sub(r"//[^\n]*|/\*.*?\*/", "", text, flags=re.S)
+    code = re.sub(r"//[^\n]*|/\*.*?\*/|(/\*).*", r"\1", text, flags=re.S)
     depths = [0]
     for brace in re.findall(r"[{}]", code):
         depths.append(depths[-1] + (1 if brace == "{" else -1))

@@ -12,7 +12,7 @@ from mosaicgpu.dtypes import BOOL, F32, DType, is_float, is_signed
 from mosaicgpu.errors import KernelError
 
 MAX_PRINTED = 32  # CUDA's limit on the arguments of one printf.
-MAX_TEXT_BYTES = 4096
+MAX_MESSAGE_BYTES = 4096
 
 _SPECIFICATION = re.compile(
     r"(?P<align>[<>]?)(?P<flags>[+ ]?#?0?)(?P<width>\d{0,3})(?P<precision>\.\d{1,2})?(?P<code>\w?)"
@@ -22,8 +22,8 @@ _SPECIFICATION = re.compile(
 def check_text(text: str) -> None:
     if not isinstance(text, str):
         raise KernelError(f"Expected a string, but got {text!r}.")
-    if "\0" in text or len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
-        raise KernelError(f"A message has at most {MAX_TEXT_BYTES} bytes, none of them NUL.")
+    if "\0" in text or len(text.encode(errors="replace")) > MAX_MESSAGE_BYTES:
+        raise KernelError(f"A message has at most {MAX_MESSAGE_BYTES} bytes, none of them NUL.")
 
 
 def fields(format: str) -> list[tuple[str, str | None]]:

@@ -136,9 +136,11 @@ def reinterpret(scope: Scope, ref: Value, *, buffer: Buffer, name: str | None = 
 
 
 def _start_frame(op: Op) -> None:
-    source = window_of(op.operands[0])
-    op.result.name = op.result.name or source.root.name
-    op.result.window = replace(window_of(op.result), within=source)
+    """Equal views share one root, so that their slices can be told apart."""
+    source, view = window_of(op.operands[0]), op.result
+    view.name = view.name or source.root.name
+    source.buffer.views = roots = source.buffer.views or {}
+    view.window = replace(window_of(roots.setdefault((source, view.type, view.name), view)), within=source)
 
 
 for _kind in (reshape, bitcast, reinterpret):

@@ -10,7 +10,7 @@ from mosaicgpu.dialect.ir import Kernel, Op
 from mosaicgpu.dialect.ops import memory, rings, sync
 from mosaicgpu.errors import Location, ResourceError
 from mosaicgpu.layouts import Buffer
-from mosaicgpu.layouts.banks import LINE_BYTES
+from mosaicgpu.layouts.banks import BANK_BYTES, LINE_BYTES
 from mosaicgpu.layouts.transforms import memory_layout
 
 BARRIER_BYTES = 8
@@ -61,6 +61,7 @@ def allocate_shared(kernel: Kernel) -> SharedMemory:
     for key, request in sorted(wanted.items(), key=lambda item: -item[1].alignment):
         placed[key] = replace(request, offset=end + -end % request.alignment)
         end = placed[key].offset + request.nbytes
+    end += -end % BANK_BYTES  # An atomic on a narrow element takes the whole word around it.
     target = kernel.launch.target
     if end > target.shared_bytes:
         by_size = sorted(placed.values(), key=lambda allocation: -allocation.nbytes)

@@ -25,7 +25,7 @@ from mosaicgpu.dialect.windows import Window, window_of
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.register import copy_bits
 
-MAX_WINDOWS = 32  # Of one buffer. Past this they count as the whole buffer, which keeps the pass linear.
+MAX_WINDOWS = 32  # Of one buffer. Past this they count as the whole buffer, which bounds the work for each op.
 
 
 class _Need(enum.Flag):

@@ -26,6 +26,11 @@ _WORDS = {"none": None, "true": True, "false": False}
 _FLOAT = r"-?(inf|nan|\d{1,30}(\.\d{0,30})?(e[-+]?\d{1,3})?)"
 
 
+def brief(value: Any) -> str:
+    """Through aliases, a short line can stand for a vast attribute."""
+    return "a list" if isinstance(value, tuple) and not all(isinstance(x, int) for x in value) else f"{value!r:.80}"
+
+
 class Attributes:
     """Reads attributes from a line. `aliases` has what each `#name` stands for."""
 
@@ -65,7 +70,7 @@ class Attributes:
 
     def of_kind(self, kind: type[T], what: str) -> T:
         if not isinstance(value := self.attribute(), kind):
-            raise KernelError(f"Expected {what}, but found {value!r:.80}.")
+            raise KernelError(f"Expected {what}, but found {brief(value)}.")
         return value
 
     def type(self) -> Type:
@@ -109,7 +114,7 @@ class Attributes:
     def _ring(self) -> RingType:
         stages = self._line.integer()
         self._line.expect("x")
-        return RingType(self.of_kind(tuple, "a list of buffers"), stages)
+        return RingType(tuple(self._line.bracketed("[]", lambda: self.of_kind(Buffer, "a buffer"))), stages)
 
     def _shaped(self) -> tuple[tuple[int, ...], DType]:
         token = self._line.take("a type", r"(\d{1,18}x){0,32}[a-z]\w*")
@@ -198,7 +203,7 @@ def check_arguments(function: Callable[..., Any], name: str, operands: Any, attr
             raise KernelError(f"{name} has no attribute `{key:.40}`. It has: {', '.join(keywords) or 'none'}.")
         if key != "regions" and not conforms(value, hints[key]):
             raise KernelError(
-                f"The `{key}` of {name} must be {signature.parameters[key].annotation}, not {value!r:.80}."
+                f"The `{key}` of {name} must be {signature.parameters[key].annotation}, not {brief(value)}."
             )
     try:
         signature.bind(*operands, **attributes)

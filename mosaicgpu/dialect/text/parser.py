@@ -9,7 +9,7 @@ from mosaicgpu.dialect import ops  # noqa: F401  Importing them fills the table 
 from mosaicgpu.dialect.builder import check_visible, make_op
 from mosaicgpu.dialect.ir import OP_KINDS, Kernel, Launch, OpKind, Region, Scope, Value
 from mosaicgpu.dialect.limits import Size, check_launch
-from mosaicgpu.dialect.text.attributes import Attributes, call_with, check_arguments, conforms, declared
+from mosaicgpu.dialect.text.attributes import Attributes, brief, call_with, check_arguments, conforms, declared
 from mosaicgpu.dialect.text.printer import TEXT_VERSION
 from mosaicgpu.dialect.text.tokens import Line, numbered_lines
 from mosaicgpu.dialect.types import RefType, Type, argument_type
@@ -83,7 +83,7 @@ class _Parser:
         name, arguments, attributes = line.string(), line.bracketed("()", self._argument), self._read.dictionary()
         if (version := attributes.get("version")) != TEXT_VERSION:
             raise KernelError(
-                f"This text has version {version!r:.40}, and this release of mosaicgpu reads version {TEXT_VERSION}.",
+                f"This text has version {brief(version)}, and this release of mosaicgpu reads version {TEXT_VERSION}.",
                 hint="upgrade mosaicgpu, or print the kernel again with this release.",
             )
         body = Region(Scope(call_with(_launch, "mg.kernel", attributes)))

@@ -11,8 +11,8 @@ from mosaicgpu.errors import KernelError, Location
 
 T = TypeVar("T")
 
-MAX_TEXT_BYTES = 32 << 20
-MAX_LINE_BYTES = 1 << 20
+MAX_TEXT_LENGTH = 32 << 20
+MAX_LINE_LENGTH = 1 << 20
 MAX_NESTING = 16  # Of the lists in one attribute.
 
 _STRING = r'"(?:[^"\\]|\\.)*+"'
@@ -23,8 +23,8 @@ class Line:
     """The tokens of one line, read from the left. Every construct but a region fits on one."""
 
     def __init__(self, text: str) -> None:
-        if len(text) > MAX_LINE_BYTES:
-            raise KernelError(f"A line has at most {MAX_LINE_BYTES:,} characters.")
+        if len(text) > MAX_LINE_LENGTH:
+            raise KernelError(f"A line has at most {MAX_LINE_LENGTH:,} characters.")
         self._tokens = [token for token in _TOKEN.findall(text.rstrip()) if token][::-1]
         self._nesting = 0
 
@@ -82,8 +82,8 @@ class Line:
 
 def numbered_lines(text: str, file: str) -> Iterator[tuple[str, Location]]:
     """Those that are neither empty nor comments."""
-    if len(text) > MAX_TEXT_BYTES:
-        raise KernelError(f"Dialect text has at most {MAX_TEXT_BYTES:,} characters.", Location(file, 1))
+    if len(text) > MAX_TEXT_LENGTH:
+        raise KernelError(f"Dialect text has at most {MAX_TEXT_LENGTH:,} characters.", Location(file, 1))
     for number, line in enumerate(text.split("\n"), start=1):
         if (stripped := line.strip()) and not stripped.startswith("//"):
             yield stripped, Location(file, number)

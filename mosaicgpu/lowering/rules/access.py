@@ -85,9 +85,8 @@ def _check_unmasked_elements(
         if root_axis in window.axes and (axis := window.axes.index(root_axis)) in indices:
             along = indices[axis]
         elif root_axis in window.axes:
-            axis -= (
-                len(window.axes) if axis > max(indices, default=axis) else 0
-            )  # Past index arrays, count from the end.
+            if indices and axis > max(indices):  # Past the axes of index arrays, count from the end.
+                axis -= len(window.axes)
             along = {offset: xor(first[axis], offset[axis]) for offset in mask.registers}
         in_root = {offset: add(address.starts[root_axis], index) for offset, index in along.items()}
         bounds.check_elements(context, window.root, root_axis, in_root, mask)

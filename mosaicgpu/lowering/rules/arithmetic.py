@@ -16,7 +16,7 @@ from mosaicgpu.lowering.conversions import convert
 from mosaicgpu.lowering.fragmented import FragmentedArray, map_distinct
 from mosaicgpu.lowering.scalars import FUNCTIONS, PAIRED
 from mosaicgpu.nvvm.packing import elements, in_groups, pack, unpack, vector
-from mosaicgpu.nvvm.types import constant, register_type
+from mosaicgpu.nvvm.types import I32, I64, constant, register_type
 
 
 def _elementwise(name: str, context: Context, op: Op, *operands: FragmentedArray) -> FragmentedArray:
@@ -65,7 +65,7 @@ def _bitcast(context: Context, op: Op, array: FragmentedArray) -> FragmentedArra
     for first in range(0, len(values), each):
         words = pack(e, values[first : first + each], old)
         if bits == 64:
-            as_words = ir.VectorType(ir.IntType(64 if len(words) == 2 else 32), 3 - len(words))
+            as_words = ir.VectorType(I64, 1) if bit_width(result.dtype) == 64 else ir.VectorType(I32, 2)
             words = elements(e.builder, e.builder.bitcast(vector(e.builder, words), as_words))
         cast += unpack(e, words, result.dtype)
     return FragmentedArray.of(result, cast)

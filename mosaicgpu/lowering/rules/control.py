@@ -112,7 +112,7 @@ def _optimization_barrier(context: Context, op: Op, *arrays: FragmentedArray) ->
     e = context.emitter
 
     def opaque(word: ir.Value) -> ir.Value:
-        return e.assembly(f"mov.b{word.type.width} $0, $1;", [word.type], [word])[0]
+        return e.ptx(f"mov.b{word.type.width} $0, $1;", [word.type], [word], effects="order")[0]
 
     return [FragmentedArray.of(a.type, map_words(e, a.type.dtype, opaque, a.values)) for a in arrays]
 

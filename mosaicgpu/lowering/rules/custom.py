@@ -14,7 +14,8 @@ from mosaicgpu.dtypes import BOOL, DType, bit_width
 from mosaicgpu.errors import KernelError
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
-from mosaicgpu.lowering.thread import Thread, authors_ptx
+from mosaicgpu.lowering.thread import Thread
+from mosaicgpu.nvvm.inline import authors_ptx
 from mosaicgpu.nvvm.packing import pack, unpack, word_types
 from mosaicgpu.nvvm.types import register_type
 

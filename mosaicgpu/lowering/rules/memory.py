@@ -6,11 +6,15 @@ from dataclasses import replace
 
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import memory
+from mosaicgpu.dialect.types import RefType, Space
 from mosaicgpu.dialect.windows import surely_inside, window_of
+from mosaicgpu.dtypes import I64
 from mosaicgpu.lowering import bounds
 from mosaicgpu.lowering.addresses import Address, in_bytes
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
+from mosaicgpu.lowering.scalars import FUNCTIONS
+from mosaicgpu.nvvm.words import Integer
 
 
 @rule(memory.smem)
@@ -27,10 +31,19 @@ def _slice(context: Context, op: Op, address: Address, *dynamic: FragmentedArray
         size, extent = op["sizes"][axis] or 1, ref.ref.shape[axis]
         if memory.bounds_slices(ref, axis) and not surely_inside(forms[axis], size, extent):
             bounds.check_slice(context, ref, axis, start, size)
-        offset += ref.ref.memory.axis_offset(axis, address.as_index(start, ref.ref.memory))
+        offset += _start_offset(context, ref.ref, axis, address.as_index(start, op.result.ref.memory))
         if corner:
             corner[window.axes[axis]] += start
     return replace(address, offset=offset, starts=tuple(corner))
+
+
+def _start_offset(context: Context, ref: RefType, axis: int, start: Integer) -> Integer:
+    """A masked window may start before a global array, and a word divides as if it had no sign."""
+    if ref.space is Space.SHARED or isinstance(start, int) or not (tiles := ref.memory.boundaries(axis)):
+        return ref.memory.axis_offset(axis, start)
+    e = context.emitter
+    whole = e.word(FUNCTIONS["floor_divide"](e, I64, start.value, start.value.type(tiles[-1])))
+    return whole * ref.memory.digits[axis][-1].stride + ref.memory.axis_offset(axis, start - whole * tiles[-1])
 
 
 @rule(memory.transpose)
