@@ -11,6 +11,7 @@ import numpy as np
 from mosaicgpu.errors import KernelError
 
 DType: TypeAlias = np.dtype[Any]
+Number: TypeAlias = bool | int | float
 
 BOOL: DType = np.dtype(np.bool_)
 I4: DType = np.dtype(ml_dtypes.int4)
@@ -103,3 +104,16 @@ def integer_range(dtype: DType) -> range:
 
 def largest_finite(dtype: DType) -> float:
     return float(ml_dtypes.finfo(dtype).max)
+
+
+def exactly(number: Number, dtype: DType) -> Number:
+    """`number` as `dtype` holds it. Floats round; an integer that does not fit is an error."""
+    try:
+        with np.errstate(over="ignore"):
+            if is_integer(dtype) and int(number) not in integer_range(dtype):
+                raise OverflowError
+            held = np.asarray(float(number) if is_float(dtype) else number, dtype)
+    except (OverflowError, ValueError):
+        hint = "convert the other operand to a wider type with `.astype`."
+        raise KernelError(f"{number} does not fit in {dtype.name}.", hint=hint) from None
+    return float(held) if is_float(dtype) else held.item()

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import custom
 from mosaicgpu.dialect.types import ArrayType
 from mosaicgpu.dtypes import element_type
 from mosaicgpu.errors import KernelError, static_ints
+from mosaicgpu.language.recipes import Traced
 from mosaicgpu.language.tracing import call_body, definition_of, emit, name_of
 from mosaicgpu.language.values import Value, as_value, traced_of
 from mosaicgpu.lowering.fragmented import FragmentedArray
@@ -29,7 +31,7 @@ class Op:
     """
 
     def __init__(self, check: Callable[..., Any]) -> None:
-        self._check = check
+        self._check = _function(check)
         self._rule: Callable[..., Any] | None = None
         functools.update_wrapper(self, check, updated=())
 
@@ -38,7 +40,7 @@ class Op:
 
         `result` is what the check gave, with its layouts fitted to its shapes.
         """
-        self._rule = function
+        self._rule = _function(function)
         return function
 
     def __call__(self, *values: Any, **options: Any) -> Any:
@@ -47,7 +49,7 @@ class Op:
             raise KernelError(f"`{name}` has no rule.", hint=f"decorate one with `@{name}.rule`.")
         if any(isinstance(option, Value) for option in options.values()):
             raise KernelError(f"The keywords of `{name}` are static.", hint="pass values by position.")
-        operands = [traced_of(as_value(value)).value for value in values]
+        operands = _agreeing([traced_of(as_value(value)) for value in values])
         check = functools.partial(self._check, **options)
         given = call_body(check, f"The check of `{name}`", "each operand's type", *(x.type for x in operands))
         several = isinstance(given, tuple | list)
@@ -70,3 +72,15 @@ class Op:
                 f"A check must give `ArrayType`s, but this one gives {type!r}.", definition_of(self._check)
             )
         return replace(type, shape=static_ints(type.shape, "a result's shape", 1), dtype=element_type(type.dtype))
+
+
+def _function(function: Rule) -> Rule:
+    if not callable(function):
+        raise KernelError(f"Expected a function, but got {function!r}.")
+    return function
+
+
+def _agreeing(operands: list[Traced]) -> list[ir.Value]:
+    """Constants and iotas take the layout of the first operand of their shape that has its own."""
+    layouts = {x.shape: x.layout for x in reversed(operands) if x.recipe is None}
+    return [x.adapted(layouts.get(x.shape, x.layout)) for x in operands]

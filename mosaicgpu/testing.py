@@ -10,11 +10,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import ml_dtypes
 import numpy as np
 
 from mosaicgpu import dtypes as _dtypes
-from mosaicgpu.errors import LayoutError, static_int, static_ints
+from mosaicgpu.dialect.types import fit_layout
+from mosaicgpu.errors import KernelError, LayoutError, static_int, static_ints
 from mosaicgpu.layouts import Buffer, Layout, Swizzle, Tile, Transpose
 from mosaicgpu.layouts.transforms import Transform
 
@@ -48,7 +50,9 @@ def shapes(draw: st.DrawFn, *, ranks: Sequence[int] = (1, 2, 3), max_size: int =
     """Shapes of at most `max_size` elements. Extents are powers of two, or up to two of them 3 or 5 times one."""
     bits = static_int(max_size, "`max_size`", 1).bit_length()
     shape: list[int] = []
-    for _ in range(draw(st.sampled_from(static_ints(tuple(ranks), "`ranks`", 0)))):
+    for _ in range(
+        draw(st.sampled_from(static_ints(tuple(ranks) if isinstance(ranks, range) else ranks, "`ranks`", 0)))
+    ):
         factors = (1, 3, 5) if sum(extent.bit_count() > 1 for extent in shape) < 2 else (1,)
         extents = [odd << bit for odd in factors for bit in reversed(range(bits))]
         shape.append(draw(st.sampled_from([n for n in extents if n * math.prod(shape) <= max_size])))
@@ -82,7 +86,7 @@ def transforms(draw: st.DrawFn, shape: Sequence[int], dtype: Any) -> tuple[Trans
     for _ in range(draw(st.integers(0, 2 * bool(stored)))):
         if draw(st.booleans()):
             count = draw(st.integers(1, min(2, len(stored))))
-            tile = [draw(st.sampled_from([n for n in range(1, s + 1) if s % n == 0])) for s in stored[-count:]]
+            tile = [draw(st.sampled_from(_divisors(s))) for s in stored[-count:]]
             stored[-count:] = [s // n for s, n in zip(stored[-count:], tile, strict=True)] + tile
             chosen.append(Tile(*tile))
         else:
@@ -96,6 +100,11 @@ def transforms(draw: st.DrawFn, shape: Sequence[int], dtype: Any) -> tuple[Trans
     return tuple(chosen)
 
 
+def _divisors(number: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return sorted({*small, *(number // n for n in small)})
+
+
 def buffers(shape: Sequence[int], dtype: Any) -> st.SearchStrategy[Buffer]:
     """Buffers of this shape and type, with any `transforms`."""
     return transforms(shape, dtype).map(lambda chosen: Buffer(shape, dtype, chosen))
@@ -103,7 +112,8 @@ def buffers(shape: Sequence[int], dtype: Any) -> st.SearchStrategy[Buffer]:
 
 def elements(layout: Layout, shape: Sequence[int], *, warps: int = 4) -> np.ndarray:
     """For each [thread, register], the row-major number of the element that it holds."""
-    fitted, shape = layout.fit(shape), tuple(shape)
+    shape = static_ints(shape, "the shape", 1)
+    fitted = fit_layout(layout, shape)
     if static_int(warps, "`warps`", 1) % (1 << len(fitted.warps)):
         raise LayoutError(f"This layout needs {1 << len(fitted.warps)} warps, not {warps}.")
     offsets = fitted.offsets(shape)
@@ -115,6 +125,8 @@ def elements(layout: Layout, shape: Sequence[int], *, warps: int = 4) -> np.ndar
 
 def addresses(buffer: Buffer) -> np.ndarray:
     """Each element's place in the buffer's storage, counted in elements."""
+    if not isinstance(buffer, Buffer):
+        raise LayoutError(f"Expected an `mg.Buffer`, but got {buffer!r}.")
     numbers, swizzle = np.arange(math.prod(buffer.shape)).reshape(buffer.shape), 0
     for transform in buffer.transforms:
         if isinstance(transform, Tile):
@@ -160,7 +172,10 @@ def edge_values(dtype: Any) -> np.ndarray:
 
 def random_array(shape: Sequence[int], dtype: Any, *, seed: int = 0, edges: float = 0.25) -> np.ndarray:
     """Random bit patterns, of which a share `edges` is replaced by `edge_values`."""
-    dtype, random, size = _dtypes.element_type(dtype), np.random.default_rng(seed), math.prod(shape)
+    shape, random = static_ints(shape, "the shape", 0), np.random.default_rng(static_int(seed, "`seed`", 0))
+    dtype, size = _dtypes.element_type(dtype), math.prod(shape)
+    if not 0 <= edges <= 1:
+        raise KernelError(f"`edges` is a share, from 0 to 1, not {edges}.")
     limit = 2 if dtype == _dtypes.BOOL else min(256, 1 << _dtypes.bit_width(dtype))
     array = random.integers(0, limit, size * dtype.itemsize, np.uint8).view(dtype)
     chosen = random.random(size) < edges
@@ -169,8 +184,15 @@ def random_array(shape: Sequence[int], dtype: Any, *, seed: int = 0, edges: floa
 
 
 def assert_same(actual: Any, expected: Any) -> None:
-    """Asserts equal shapes, types and values, down to the sign of zero. One NaN is as good as another."""
-    actual, expected = np.asarray(actual), np.asarray(expected)
+    """Asserts equal shapes, types and values, down to the sign of zero, in arrays or trees of them. NaNs are alike."""
+    trees: list[Any] = [jax.tree.structure(actual), jax.tree.structure(expected)]
+    if trees[0] != trees[1]:
+        raise AssertionError(f"Got {trees[0]}, not {trees[1]}.")
+    for pair in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        _assert_same_array(*map(np.asarray, pair))
+
+
+def _assert_same_array(actual: np.ndarray, expected: np.ndarray) -> None:
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         raise AssertionError(f"Got {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}.")
     if _dtypes.is_storage_only(expected.dtype) or _dtypes.is_float(expected.dtype) or expected.dtype.kind == "f":

@@ -26,7 +26,7 @@ def test_ptx_with_several_results_its_own_registers_and_a_label():
     """
 
     def body(x, counts, many):
-        counts[...], many[...] = mg.inline_ptx(text, (i32, bool), x[...], 2)
+        counts[...], many[...] = mg.inline_ptx(text, (i32, bool), x[...], np.int32(2))
 
     x = testing.random_array((256,), np.uint32)
     counts, many = run(body, (spec((256,), i32), spec((256,), bool)), x)
@@ -63,7 +63,7 @@ def test_narrow_elements_come_in_16_bit_registers(dtype):
 def test_only_pure_ptx_is_dropped():
     def body(out):
         mg.inline_ptx("mov.u32 $0, %smid;", i32)
-        mg.inline_ptx("nanosleep.u32 $0;", (), 20, pure=False)
+        mg.inline_ptx("nanosleep.u32 $0;", (), np.uint32(20), pure=False)
 
     ptx = compiled(body, spec((1,))).ptx
     assert ("%smid" in ptx, "nanosleep" in ptx) == (False, True)
@@ -87,6 +87,8 @@ def test_a_mistake_that_ptxas_finds_is_shown_at_its_line():
         (lambda v: mg.inline_ptx("/* " * 20_000, f32, v), "braces or comments"),  # <-
         (lambda v: mg.inline_ptx("mov.b32 $0, $1; // é", f32, v), "printable ASCII"),  # <-
         (lambda v: mg.inline_ptx("", f32, v, pack=2), "divides the 1 elements"),  # <-
+        (lambda v: mg.inline_ptx("add.f32 $0, $1, $2;", f32, v, 1), "needs the type of 1"),  # <-
+        (lambda v: mg.inline_ptx("mov.b32 $0, $1; // $2", f32, v, v), r"never names \$2"),  # <-
         (lambda v: mg.inline_ptx("", (), v), "pure=False"),  # <-
         (lambda v: mg.inline_ptx("", "=r", v), "no element type"),  # <-
     ],
@@ -124,6 +126,30 @@ def with_rule(rule, check=lambda x: x):
     op = mg.extend.Op(check)
     op.rule(rule)
     return op
+
+
+def test_an_ops_operands_agree_in_layout():
+    add = with_rule(lambda thread, result, a, b: a.map(result, thread.builder.add, b), lambda a, b: a)  # <-
+    single, x = mg.Layout.strided(512), np.arange(512, dtype=i32)
+    assert_same(run(lambda x, out: out.store(add(x.load(single), mg.iota(512))), spec((512,), i32), x), 2 * x)
+    with refused("does not line up", mg.LayoutError):
+        run(lambda x, out: out.store(add(x.load(single), x[...])), spec((512,), i32), x)
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (lambda thread, result, x: thread.constant(2**40, i32), "does not fit in int32"),  # <-
+        (lambda thread, result, x: thread.constant(1.5, i32), "no constant of type int32"),  # <-
+        (lambda thread, result, x: thread.element(result.layout, (0, 0)), "an offset of its rank"),  # <-
+        (lambda thread, result, x: thread.shuffle(x.values[0], 3), "Expected a register"),  # <-
+        (lambda thread, result, x: FragmentedArray.of(result, []), "holds 1 registers"),  # <-
+        (lambda thread, result, x: x.map(abs, result), "Expected an `ArrayType`"),  # <-
+    ],
+)
+def test_a_mistake_in_a_rule_is_shown_at_its_line(rule, message):
+    with refused(message):
+        run(lambda x, out: out.store(with_rule(rule)(x[...])), spec((128,)), np.ones(128, f32))
 
 
 @pytest.mark.parametrize(

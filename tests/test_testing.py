@@ -1,5 +1,6 @@
 """The helpers with which authors test their own layouts and kernels."""
 
+import copy
 import subprocess
 import sys
 
@@ -48,11 +49,12 @@ def test_random_arrays_hold_edge_values_and_repeat():
         (np.float32([1]), np.float16([1])),
         (np.int32([1]), np.int32([[1]])),
         (np.array([np.nan], jnp.float8_e4m3fn), np.array([448], jnp.float8_e4m3fn)),
+        ((np.int32([1]), np.float32([1])), (np.float32([1]), np.int32([1]))),
         (np.int64([2**60]), np.int64([2**60 + 1])),
     ],
 )
 def test_assert_same_tells_apart(a, b):
-    testing.assert_same(a, a.copy())
+    testing.assert_same(a, copy.deepcopy(a))
     with pytest.raises(AssertionError):
         testing.assert_same(a, b)
 

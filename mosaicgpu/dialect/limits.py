@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from mosaicgpu.dialect.ir import Launch, Op, Value
-from mosaicgpu.dialect.ops import arithmetic, custom, reductions
+from mosaicgpu.dialect.ops import arithmetic, arrays, custom, reductions
 from mosaicgpu.dialect.types import ArrayType
 from mosaicgpu.errors import KernelError, ResourceError
 from mosaicgpu.layouts.register import register_count
@@ -27,7 +27,8 @@ class Size:
     def add(self, op: Op) -> None:
         self.ops += 1
         operands, results = ([_elements(value) for value in values] for values in (op.operands, op.results))
-        self.register_ops += max(1, sum(results), *operands) * _weight(op)
+        read = 0 if op.kind is arrays.slice_ and arrays.slice_move(op) else max(operands, default=0)
+        self.register_ops += max(1, sum(results), read) * _weight(op)
         if self.ops > MAX_OPS or self.register_ops > MAX_REGISTER_OPS:
             limit = f"{MAX_OPS:,} ops" if self.ops > MAX_OPS else f"{MAX_REGISTER_OPS:,} operations in each thread"
             raise ResourceError(

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
+from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import arithmetic, arrays, reductions
 from mosaicgpu.dtypes import I32
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language import shaping
-from mosaicgpu.language.recipes import Traced, aligned, apply, with_new_axes
+from mosaicgpu.language.recipes import Traced, aligned, apply, broadcast, with_new_axes
 from mosaicgpu.language.tracing import emit, inside, open_region
 from mosaicgpu.layouts import Layout, gf2
 from mosaicgpu.layouts.register import in_registers, register_bases, with_plain_copies
@@ -20,21 +25,41 @@ MAX_RADIX = 16
 
 
 def reduce(operands: Row, combine: Combiner, axes: tuple[int, ...], keepdims: bool) -> Row:
+    if not isinstance(keepdims, bool | np.bool_):
+        raise KernelError(f"`keepdims` must be a bool, not {keepdims!r}.", hint="to choose a type, use `.astype`.")
     given = aligned(operands)
+    if not axes:
+        return list(map(Traced, given))
     layout = given[0].array.layout
     # Threads that held an element's copies in another order would round otherwise, and then disagree on a scalar.
     values = [shaping.convert(Traced(value), with_plain_copies(layout)).value for value in given]
-    region = open_region(reductions.reduce, 0, *values, axes=axes)
-    with inside(region):
-        arguments = list(map(Traced, region.arguments))
-        region.yields += [result.value for result in combine(arguments[: len(values)], arguments[len(values) :])]
-    results = emit(reductions.reduce, *values, regions=[region], axes=axes).results
+    results = emit(reductions.reduce, *values, regions=[_traced(combine, values)], axes=axes).results
     return [with_new_axes(shaping.convert(Traced(x), layout.reduce(axes)), axes if keepdims else ()) for x in results]
 
 
 def scan(operands: Row, combine: Combiner, axis: int, reverse: bool) -> Row:
     """An inclusive scan, whose results keep the operands' layout."""
-    return _scan(list(map(Traced, aligned(operands))), combine, axis, reverse, inclusive=True)
+    values = aligned(operands)
+    combiner = _traced(combine, values)
+    reductions.check_combiner(values, combiner)
+    return _scan(list(map(Traced, values)), functools.partial(_replay, combiner), axis, reverse, inclusive=True)
+
+
+def _traced(combine: Combiner, values: Sequence[ir.Value]) -> ir.Region:
+    region = open_region(reductions.reduce, 0, *values, axes=())
+    with inside(region):
+        arguments = list(map(Traced, region.arguments))
+        region.yields += [result.value for result in combine(arguments[: len(values)], arguments[len(values) :])]
+    return region
+
+
+def _replay(combiner: ir.Region, a: Row, b: Row) -> Row:
+    """Does to whole arrays what the combiner does to scalars."""
+    known = dict(zip(combiner.arguments, (*a, *b), strict=True))
+    for op in combiner.ops:
+        operands = aligned([known.get(value, Traced(value)) for value in op.operands])
+        known.update(zip(op.results, map(Traced, emit(op.kind, *operands, **op.attributes).results), strict=True))
+    return [broadcast(known.get(value, Traced(value)), a[0].shape, a[0].layout) for value in combiner.yields]
 
 
 def _scan(row: Row, combine: Combiner, axis: int, reverse: bool, *, inclusive: bool) -> Row:
@@ -51,7 +76,7 @@ def _scan(row: Row, combine: Combiner, axis: int, reverse: bool, *, inclusive: b
     first, *later = [[_column(x, axis + 1, index) for x in gathered] for index in range(radix)][order]
     prefixes: list[Row] = [first]
     for column in later:
-        prefixes.append(_laid_out_as(first, combine(prefixes[-1], column)))
+        prefixes.append(combine(prefixes[-1], column))
     carry = _scan(prefixes[-1], combine, axis, reverse, inclusive=False)
     results = prefixes if inclusive else prefixes[:-1]
     if radix < shape[axis]:
@@ -84,7 +109,3 @@ def _column(traced: Traced, axis: int, index: int) -> Traced:
     return shaping.take(
         traced, [range(index, index + 1) if d == axis else range(n) for d, n in enumerate(traced.shape)]
     )
-
-
-def _laid_out_as(like: Row, row: Row) -> Row:
-    return [Traced(aligned([model, result])[1]) for model, result in zip(like, row, strict=True)]

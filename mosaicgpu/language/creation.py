@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import arrays
 from mosaicgpu.dialect.types import fit_layout
 from mosaicgpu.dtypes import F32, I32, element_type
 from mosaicgpu.errors import KernelError, static_int, static_ints
 from mosaicgpu.language import shaping
-from mosaicgpu.language.recipes import broadcast, with_new_axes
+from mosaicgpu.language.recipes import Recipe, Traced, broadcast, with_new_axes
 from mosaicgpu.language.tracing import emit
 from mosaicgpu.language.values import Value, as_value, is_weak, promoted, traced_of
 from mosaicgpu.layouts import Layout
@@ -72,11 +73,16 @@ def concatenate(values: Sequence[Any], axis: int = 0, *, layout: Layout | None =
     parts = list(map(traced_of, promoted(*values)))
     (along,) = normalize_axes(static_int(axis, "The axis"), len(parts[0].shape))
     shape = arrays.joined_shape([part.value for part in parts], along)
+
+    def build(layout: Layout, *operands: ir.Value) -> ir.Value:
+        # Parts in one layout join for free, and where that has copies, each thread then picks its own.
+        alike = len({operand.array.layout for operand in operands}) == 1
+        joined = emit(arrays.concatenate, *operands, axis=along, layout=operands[0].array.layout if alike else layout)
+        return shaping.convert(Traced(joined.result), layout).value
+
     if layout is not None:
         layout = fit_layout(layout, shape)
-        operands = [part.adapted(restricted(layout, part.shape)) for part in parts]
-    else:
-        widest = max(parts, key=lambda part: (part.recipe is None, part.layout.tile[along]))
-        operands = [part.laid_out(restricted(widest.layout, part.shape), widest.value) for part in parts]
-        layout = restricted(widest.layout, shape)
-    return Value(emit(arrays.concatenate, *operands, axis=along, layout=layout).result)
+        return Value(build(layout, *(part.adapted(restricted(layout, part.shape)) for part in parts)))
+    widest, recipe = max(parts, key=lambda part: (part.recipe is None, part.layout.tile[along])), Recipe(parts, build)
+    operands = [part.laid_out(restricted(widest.layout, part.shape), widest.value) for part in parts]
+    return Value(Traced(build(restricted(widest.layout, shape), *operands), recipe))

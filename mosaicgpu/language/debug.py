@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
+
+import jax
 
 from mosaicgpu.dialect.ops import debug
 from mosaicgpu.errors import KernelError
@@ -39,6 +42,10 @@ def _escaped(text: str) -> str:
 
 
 def _formatted(value: Any, specification: str) -> str:
+    if any(isinstance(leaf, Value | Ref) for leaf in jax.tree.leaves(value)):
+        raise KernelError("Each value needs a field of its own, outside any tuple or list.")
+    if re.search(r"\d{4}", specification):
+        raise KernelError(f"`{{:{specification}}}` is wider than 999 characters.")
     try:
         return format(value, specification)
     except (TypeError, ValueError) as error:

@@ -6,7 +6,7 @@ from typing import Any
 
 from mosaicgpu.dialect.ops import custom
 from mosaicgpu.dtypes import element_type
-from mosaicgpu.errors import static_int
+from mosaicgpu.errors import KernelError, static_int
 from mosaicgpu.language.recipes import aligned
 from mosaicgpu.language.tracing import emit
 from mosaicgpu.language.values import Value, as_value, traced_of
@@ -23,6 +23,10 @@ def inline_ptx(text: str, result: Any, *values: Any, pack: int = 1, pure: bool =
     """
     several = isinstance(result, tuple | list)
     dtypes = tuple(map(element_type, result if several else [result]))
+    if untyped := [value for value in values if type(value) in (int, float)]:
+        raise KernelError(
+            f"PTX needs the type of {untyped[0]}.", hint="pass it as, say, `jnp.float16(1)`, or put it in the text."
+        )
     operands = aligned([traced_of(as_value(value)) for value in values])
     op = emit(custom.inline_ptx, *operands, text=text, results=dtypes, pack=static_int(pack, "`pack`"), pure=bool(pure))
     return tuple(map(Value, op.results)) if several else Value(op.result)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -30,9 +29,15 @@ def map(function: Callable[..., Any], *values: Any, approx: bool = False) -> Any
     operands = [as_value(value) for value in values]
     # It sees the true shapes, so that a reduction shows as one and is refused.
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=is_weak(x)) for x in operands]
-    with jax.enable_x64(True) if any(x.dtype.itemsize == 8 for x in operands) else contextlib.nullcontext():
-        traced = functools.partial(call_body, function, "What `mg.map` applies", f"{len(operands)} arrays")
-        jaxpr, results = jax.make_jaxpr(traced, return_shape=True)(*shapes)
+    traced = functools.partial(call_body, function, "What `mg.map` applies", f"{len(operands)} arrays")
+    try:
+        with jax.enable_x64(any(x.dtype.itemsize == 8 for x in operands)):
+            jaxpr, results = jax.make_jaxpr(traced, return_shape=True)(*shapes)
+    except (TypeError, ValueError) as error:
+        raise KernelError(
+            f"JAX cannot trace `{name_of(function)}` on {operands}: {str(error).partition(chr(10))[0]}",
+            hint="write it with `jax.numpy`, choose with `jnp.where`, and close over options instead of passing them.",
+        ) from error
     replay = _Replay(name_of(function), bool(approx))
     return jax.tree.unflatten(jax.tree.structure(results), replay.run(jaxpr, [x.astype(x.dtype) for x in operands]))
 
@@ -105,8 +110,8 @@ class _Replay:
 
 
 def _kernel_type(aval: Any) -> DType:
-    """In 64-bit mode a Python float is traced as a float64, but in a kernel it is always a float32."""
-    return F32 if aval.weak_type and aval.dtype == np.float64 else element_type(aval.dtype)
+    """64-bit integers need JAX's 64-bit mode, but floats stay as they are with it off."""
+    return F32 if aval.dtype == np.float64 else element_type(aval.dtype)
 
 
 def _truncated_quotient(a: Value, b: Value) -> Value:

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
-from mosaicgpu.dtypes import BOOL, F32, I32, U32, DType, integer_range, is_float, is_integer, is_signed, is_storage_only
+from mosaicgpu.dtypes import (
+    BOOL,
+    F32,
+    I32,
+    U32,
+    DType,
+    Number,
+    is_float,
+    is_integer,
+    is_signed,
+    is_storage_only,
+)
 from mosaicgpu.errors import KernelError
-
-Number: TypeAlias = bool | int | float
 
 
 def promote(dtypes: Sequence[DType], numbers: Sequence[Number] = ()) -> DType:
@@ -49,16 +57,3 @@ def sum_types(dtype: DType) -> tuple[DType, DType]:
         return F32, dtype
     wide = dtype if dtype.itemsize >= 4 else U32 if is_integer(dtype) and not is_signed(dtype) else I32
     return wide, wide
-
-
-def exactly(number: Number, dtype: DType) -> Number:
-    """`number` as `dtype` holds it. Floats round; an integer that does not fit is an error."""
-    try:
-        with np.errstate(over="ignore"):
-            if is_integer(dtype) and int(number) not in integer_range(dtype):
-                raise OverflowError
-            held = np.asarray(float(number) if is_float(dtype) else number, dtype)
-    except (OverflowError, ValueError):
-        hint = "convert the other operand to a wider type with `.astype`."
-        raise KernelError(f"{number} does not fit in {dtype.name}.", hint=hint) from None
-    return float(held) if is_float(dtype) else held.item()

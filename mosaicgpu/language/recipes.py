@@ -20,7 +20,7 @@ from mosaicgpu.dialect.types import fit_layout
 from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.language.tracing import current, emit, scope
 from mosaicgpu.layouts import Layout
-from mosaicgpu.layouts.register import SCALAR, default_layout, merge_layouts
+from mosaicgpu.layouts.register import SCALAR, default_layout, merge_layouts, restricted, spread_over
 
 
 @dataclass(eq=False)
@@ -32,7 +32,7 @@ class Recipe:
 
     def wants(self, layout: Layout) -> list[tuple[Traced, Layout]]:
         inner = self.input_layout(layout)
-        return [(x, inner.fit(x.shape) if x.shape else x.value.array.layout) for x in self.inputs]
+        return [(x, restricted(inner, x.shape) if x.shape else x.value.array.layout) for x in self.inputs]
 
     def make(self, layout: Layout, meets: ir.Value | None = None) -> ir.Value:
         return self.build(layout, *(traced.laid_out(wanted, meets) for traced, wanted in self.wants(layout)))
@@ -110,7 +110,9 @@ def cook(recipe: Recipe, shape: tuple[int, ...], layout: Layout | None = None) -
         merged: Layout | None = spread[0] if spread else None
         for other in spread[1:]:
             merged = merged and merge_layouts(merged, other)
-        candidates += [merged] if merged else []
+        if merged:
+            free = [d for d, tile in enumerate(merged.tile) if tile == 1 and all(v.array.shape[d] == 1 for v in fixed)]
+            candidates += [spread_over(merged, shape, free, scope().warps), merged]
     for candidate in candidates[:-1]:
         try:
             return Traced(recipe.make(candidate), recipe)

@@ -27,7 +27,7 @@ def reduce(combiner: Callable[[Any, Any], Any], values: Any, axis: Axes = None, 
 
 
 def scan(combiner: Callable[[Any, Any], Any], values: Any, axis: int = 0, *, reverse: bool = False) -> Any:
-    """As `jax.lax.associative_scan`. The combiner works element by element, and need not be commutative."""
+    """As `jax.lax.associative_scan`. The combiner takes scalars as that of `reduce` does, but need not commute."""
     row, combine, tree, rank = _prepared(combiner, values)
     (along,) = normalize_axes(static_int(axis, "The axis"), rank)
     return _as_tree(tree, combining.scan(row, combine, along, bool(reverse)))
@@ -51,7 +51,7 @@ def _prepared(combiner: Callable[[Any, Any], Any], values: Any) -> tuple[Row, Co
             raise KernelError(f"The combiner takes {tree}, but returns {returned}.", definition_of(combiner))
         combined = [as_value(result, operand.dtype) for result, operand in zip(results, operands, strict=True)]
         for result, taken in zip(combined, a, strict=True):
-            if result.dtype != taken.value.array.dtype or result.shape not in ((), taken.shape):
+            if result.dtype != taken.value.array.dtype or result.shape:
                 raise KernelError(
                     f"The combiner takes {Value(taken)!r}, but returns {result!r}.", definition_of(combiner)
                 )

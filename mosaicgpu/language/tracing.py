@@ -51,10 +51,10 @@ def tracing(body: ir.Region) -> Iterator[None]:
         try:
             yield
         except TypeError as error:
-            if "mosaicgpu.language." not in str(error):
+            if "mosaicgpu.language." not in str(error) and "operand 'Value'" not in str(error):
                 raise
             raise KernelError(
-                "A function of JAX's was given a value or ref of a kernel.",
+                "A function of JAX's or NumPy's was given a value or ref of a kernel.",
                 location_of(error),
                 hint="apply an elementwise one with `mg.map(function, value)`, or use its counterpart in `mg`.",
             ) from error

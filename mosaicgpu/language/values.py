@@ -11,11 +11,11 @@ import numpy as np
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import arithmetic
-from mosaicgpu.dtypes import BOOL, F32, I32, DType, compute_type, element_type, is_float
+from mosaicgpu.dtypes import BOOL, F32, I32, DType, Number, compute_type, element_type, exactly, is_float
 from mosaicgpu.errors import KernelError, static_int
 from mosaicgpu.language import combining, shaping
 from mosaicgpu.language.indexing import DynamicSlice, parse_index, static_range
-from mosaicgpu.language.promotion import Number, exactly, promote, sum_types
+from mosaicgpu.language.promotion import promote, sum_types
 from mosaicgpu.language.recipes import Traced, apply, broadcast, with_new_axes
 from mosaicgpu.language.tracing import emit
 from mosaicgpu.layouts import Layout
@@ -66,6 +66,10 @@ class Value:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def dtype(self) -> DType:
@@ -121,9 +125,7 @@ class Value:
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Value:
         total = self.astype(F32).sum(axis, keepdims)
-        return (total / (math.prod(self.shape) // math.prod(total.shape))).astype(
-            self.dtype if is_float(self.dtype) else F32
-        )
+        return (total / (self.size // total.size)).astype(self.dtype if is_float(self.dtype) else F32)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Value:
         """NaN wins."""

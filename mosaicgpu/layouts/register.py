@@ -257,6 +257,18 @@ def merge_layouts(a: Layout, b: Layout) -> Layout | None:
         return None
 
 
+def spread_over(layout: Layout, shape: Coord, axes: Sequence[int], warps: int) -> Layout:
+    """Gives threads that would hold copies parts of `axes`, along which `layout` spreads nothing, to hold instead."""
+    rank, count = layout.rank, LANE_BITS + gf2.power_of_two_factor(warps).bit_length() - 1
+    threads = [*layout.lanes, *layout.warps, *[(0,) * rank] * count][:count]
+    idle = [bit for bit, basis in enumerate(threads) if not any(basis)]
+    bits = [u for d in sorted(axes, reverse=True) for u in gf2.units(rank, d, 1, gf2.power_of_two_factor(shape[d]))]
+    run = max(0, min(2, len(bits) - len(idle)))  # Runs of up to 4, as in the default layout.
+    for bit, basis in zip(idle, bits[run:], strict=False):
+        threads[bit] = basis
+    return Layout(registers=[*layout.registers, *bits[:run]], lanes=threads[:LANE_BITS], warps=threads[LANE_BITS:])
+
+
 def register_count(layout: Layout, shape: Coord) -> int:
     """How many elements each thread holds."""
     return math.prod(shape) // math.prod(layout.tile) << len(layout.registers)

@@ -10,6 +10,7 @@ from llvmlite import ir
 
 from mosaicgpu.dialect.types import ArrayType, scalar_type
 from mosaicgpu.dtypes import DType
+from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.layouts.gf2 import Coord
 
 
@@ -25,12 +26,15 @@ class FragmentedArray:
 
     @staticmethod
     def build(type: ArrayType, register: Callable[[Coord], ir.Value]) -> FragmentedArray:
-        return FragmentedArray(type, {offset: register(offset) for offset in type.layout.offsets(type.shape)})
+        return FragmentedArray(type, {offset: register(offset) for offset in _offsets(type)})
 
     @staticmethod
     def of(type: ArrayType, values: Iterable[ir.Value]) -> FragmentedArray:
         """Takes registers in the order of `values`, which is row-major."""
-        return FragmentedArray(type, dict(zip(type.layout.offsets(type.shape), values, strict=True)))
+        offsets, registers = _offsets(type), list(values)
+        if len(registers) != len(offsets):
+            raise LayoutError(f"Each thread holds {len(offsets)} registers of this {type}, not {len(registers)}.")
+        return FragmentedArray(type, dict(zip(offsets, registers, strict=True)))
 
     @staticmethod
     def from_scalar(value: ir.Value, dtype: DType) -> FragmentedArray:
@@ -38,7 +42,7 @@ class FragmentedArray:
 
     @property
     def values(self) -> list[ir.Value]:
-        return [self.registers[offset] for offset in self.type.layout.offsets(self.type.shape)]
+        return [self.registers[offset] for offset in _offsets(self.type)]
 
     @property
     def scalar(self) -> ir.Value:
@@ -57,10 +61,20 @@ class FragmentedArray:
         return self.rearranged(type, lambda offset: tuple(map(operator.mod, offset, shape)))
 
 
+def _offsets(type: ArrayType) -> tuple[Coord, ...]:
+    if not isinstance(type, ArrayType):
+        raise KernelError(f"Expected an `ArrayType`, but got {type!r}.")
+    return type.layout.offsets(type.shape)
+
+
 def map_distinct(
     type: ArrayType, function: Callable[..., Sequence[ir.Value]], *arrays: FragmentedArray
 ) -> FragmentedArray:
     """Hands `function` a list of registers from each array, in row-major order, less the repeats of a broadcast."""
+    _offsets(type)
+    for array in arrays:
+        if (array.type.shape, array.type.layout) != (type.shape, type.layout):
+            raise LayoutError(f"A {array.type} in {array.type.layout} does not line up with a {type} in {type.layout}.")
     rows = list(zip(*(array.values for array in arrays), strict=True))
     keys = [tuple(map(id, row)) for row in rows]
     distinct = dict(zip(keys, rows, strict=True))

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 from mosaicgpu.dialect.ops.custom import check_ptx
-from mosaicgpu.dtypes import element_type
-from mosaicgpu.errors import KernelError
+from mosaicgpu.dtypes import Number, element_type, exactly, is_float
+from mosaicgpu.errors import KernelError, static_ints
 from mosaicgpu.layouts import Layout
 from mosaicgpu.lowering.context import Context
 from mosaicgpu.nvvm import threads
@@ -41,10 +42,16 @@ class Thread:
         return self._context.emitter.value(self._context.group.warp)
 
     def constant(self, value: float, dtype: Any) -> ir.Value:
-        return constant(value, element_type(dtype))
+        dtype = element_type(dtype)
+        number = value.item() if isinstance(value, np.generic) else value
+        if not isinstance(number, Number) or (isinstance(number, float) and not is_float(dtype)):
+            raise KernelError(f"{value!r} is no constant of type {dtype.name}.")
+        return constant(exactly(number, dtype), dtype)
 
     def element(self, layout: Layout, offset: Sequence[int]) -> tuple[ir.Value, ...]:
         """The coordinates, as int32s, of the element that this thread holds in the register known by `offset`."""
+        if not isinstance(layout, Layout) or len(offset := static_ints(offset, "an offset", 0)) != layout.rank:
+            raise KernelError(f"Expected a layout and an offset of its rank, but got {layout!r} and {offset!r}.")
         first = self._context.first_element(layout)
         return tuple(self._context.emitter.value(a ^ b) for a, b in zip(first, offset, strict=True))
 
@@ -52,6 +59,8 @@ class Thread:
         """What `register` holds in another lane of the warp. All lanes must get here together."""
         e = self._context.emitter
         _check_registers(register, lane)
+        if not isinstance(lane.type, ir.IntType):
+            raise KernelError(f"A lane is an integer, not a {lane.type}.")
         raw = e.builder.bitcast(register, ir.IntType(_BITS[register.type]))
         return e.builder.bitcast(threads.shuffle(e, "idx", e.word(lane), raw), register.type)
 

@@ -108,6 +108,11 @@ def test_subtracting_the_mean_along_each_axis(shape):
     assert_same(run(body, spec(expected.shape), x), expected)
 
 
+def test_a_long_odd_axis_scans_within_each_thread():
+    x = small_integers((1001,), i32)
+    assert_same(run(lambda x, out: out.store(x[...].cumsum()), spec(x.shape, i32), x, warps=1), x.cumsum(dtype=i32))
+
+
 def test_a_row_scan_in_the_wgmma_layout_stays_in_registers():
     def body(x, out):
         out[...] = x.load(mg.Layout.wgmma()).cumsum(1, reverse=True)
@@ -124,6 +129,8 @@ def test_a_row_scan_in_the_wgmma_layout_stays_in_registers():
         (lambda v, x: mg.reduce(lambda a, b: mg.cond(a > b, lambda: a, lambda: b), v), "choose with `mg.where`"),  # <-
         (lambda v, x: mg.reduce(lambda a, b: a > b, v), r"takes Value\(f32\), but returns Value\(bool\)"),  # <-
         (lambda v, x: mg.scan(lambda a, b: (a, b), v), "The combiner takes"),  # <-
+        (lambda v, x: mg.scan(lambda a, b: a + x[0], v), "can only compute with scalars"),  # <-
+        (lambda v, x: v.sum(0, f32), "`keepdims` must be a bool"),  # <-
         (lambda v, x: mg.scan(lambda a: a, v), "takes two operands"),  # <-
         (lambda v, x: mg.scan(mg.maximum, v, axis=1), "distinct axes"),  # <-
         (lambda v, x: mg.reduce(mg.maximum, ()), "no values"),  # <-

@@ -136,6 +136,8 @@ def test_print_layout(capsys):
         (lambda x: mg.debug_print("{:d}", x[...]), "cannot format float32"),  # <-
         (lambda x: mg.debug_print("{:n}", x[...]), "cannot format float32"),  # <-
         (lambda x: mg.debug_print("{:d}", "text"), "cannot format 'text'"),  # <-
+        (lambda x: mg.debug_print("{:999999999}", 1), "wider than 999"),  # <-
+        (lambda x: mg.debug_print("{}", (x[...], 1)), "a field of its own"),  # <-
         (lambda x: mg.debug_print("{}", x), "load a ref"),  # <-
         (lambda x: mg.debug_print(x[...]), "Expected a string"),  # <-
         (lambda x: mg.debug_print("a\0b"), "none of them NUL"),  # <-

@@ -197,6 +197,13 @@ def test_map_broadcasts_and_keeps_python_numbers_weak():
     assert_same(run(body, spec((64, 16), bf16), x, bias), (np.maximum(x + bias, 0) / 2).astype(bf16))
 
 
+def test_map_has_no_float64():
+    x = np.arange(128, dtype=i32) ** 2
+    with jax.enable_x64(True):
+        result = apply(lambda v: mg.map(lambda n: jnp.sqrt(n) * np.float64(2), v.astype(np.int64)), x, dtype=f32)
+    assert_same(result, 2 * np.arange(128, dtype=f32))
+
+
 def test_map_can_be_approximate():
     def body(x, out):
         out[...] = mg.map(jax.nn.silu, x[...], approx=True)
@@ -210,6 +217,8 @@ def test_map_can_be_approximate():
     ("compute", "message"),
     [
         (lambda v: mg.map(jax.nn.softmax, v), "`softmax` uses JAX's `reduce_max`"),  # <-
+        (lambda v: mg.map(lambda x: x if x > 0 else 0, v), "JAX cannot trace `<lambda>`"),  # <-
+        (lambda v: np.exp(v), "mg.map"),  # <-
         (lambda v: mg.map(jnp.flip, v), "uses JAX's `rev`"),  # <-
         (lambda v: mg.map(lambda x: x + np.arange(128.0), v), "closes over an array"),  # <-
         (lambda v: mg.map(lambda x: x + v, v), "pass each as an argument"),  # <-

@@ -127,6 +127,26 @@ def test_halves_and_alternate_columns_of_a_row_stay_in_its_warp():
     assert_same(run(body, spec((2, 16, 64)), x), np.stack([x[:, :64] - x[:, 64:], x[:, ::2] - x[:, 1::2]]))
 
 
+def test_a_concatenation_takes_the_layout_that_it_meets():
+    def body(x, out):
+        v = x[...]
+        out[...] = v + mg.concatenate([-v[:, 32:], v[:, :32]], 1)
+
+    x = testing.random_array((8, 64), i32)
+    assert compiled(body, spec(x.shape, i32), x).shared_bytes == 0
+    assert_same(run(body, spec(x.shape, i32), x), x + np.concatenate([-x[:, 32:], x[:, :32]], 1))
+
+
+def test_threads_that_a_small_operand_leaves_idle_share_the_other_axes():
+    def body(x, lengths, out):
+        v = x.load(mask=mg.iota(x.shape, 1) < lengths[...][:, None])
+        assert len(v.layout.offsets(v.shape)) == v.size // 128
+        out[...] = v
+
+    x, lengths = testing.random_array((4, 256), i32), np.array([0, 7, 200, 256], i32)
+    assert_same(run(body, spec(x.shape, i32), x, lengths), x * (np.arange(256) < lengths[:, None]))
+
+
 def test_reshaped_and_transposed_iotas_still_take_the_layout_that_they_meet():
     def body(x, out):
         out[...] = x.load(mg.Layout.wgmma()) + mg.iota(1024).reshape(16, 64).T

@@ -48,6 +48,8 @@ def check_ptx(text: str, operands: int) -> None:
         depths.append(depths[-1] + (1 if brace == "{" else -1))
     if min(depths) < 0 or depths[-1] or "/*" in code:
         raise KernelError("The braces or comments of this PTX do not match, so it would swallow the code around it.")
+    if unnamed := sorted(set(range(operands)) - set(map(int, PTX_OPERAND.findall(code)))):
+        raise KernelError(f"This PTX never names ${unnamed[0]}. It has {operands} operands, counting results first.")
 
 
 @define("mg.inline_ptx", pure=True)

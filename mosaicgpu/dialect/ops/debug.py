@@ -15,7 +15,7 @@ MAX_PRINTED = 32  # CUDA's limit on the arguments of one printf.
 MAX_MESSAGE_BYTES = 4096
 
 _SPECIFICATION = re.compile(
-    r"(?P<align>[<>]?)(?P<flags>[+ ]?#?0?)(?P<width>\d{0,3})(?P<precision>\.\d{1,2})?(?P<code>\w?)"
+    r"(?P<align>[<>]?)(?P<flags>[+ ]?#?0?)(?P<width>\d{0,3})(?P<precision>\.\d{1,2})?(?P<code>\w?)", re.ASCII
 )
 
 

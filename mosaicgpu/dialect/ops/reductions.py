@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mosaicgpu.dialect.effects import Effect, Scratch
 from mosaicgpu.dialect.ir import Op, Region, Scope, Value, define
-from mosaicgpu.dialect.ops import arrays, control
+from mosaicgpu.dialect.ops import arrays, control, custom
 from mosaicgpu.dialect.ops.checks import common_type
 from mosaicgpu.dialect.types import ArrayType, scalar_type
 from mosaicgpu.errors import KernelError, Location
@@ -22,6 +22,12 @@ def reduce(
     source, operands, (combiner,) = common_type(first, *others, dtypes=False), (first, *others), regions
     if axes != normalize_axes(axes, len(source.shape)):
         raise KernelError(f"The axes of a reduction must be listed in order, but they are {axes}.")
+    check_combiner(operands, combiner)
+    shape = tuple(extent for axis, extent in enumerate(source.shape) if axis not in axes)
+    return [ArrayType(shape, operand.array.dtype, source.layout.reduce(axes)) for operand in operands]
+
+
+def check_combiner(operands: Sequence[Value], combiner: Region) -> None:
     expected = [scalar_type(operand.array.dtype) for operand in operands]
     if (found := [value.type for value in combiner.yields]) != expected:
         raise KernelError(
@@ -30,10 +36,8 @@ def reduce(
     for op in combiner.ops:
         # Its scalars differ from thread to thread, which only pure arithmetic can bear.
         on_scalars = all(isinstance(v.type, ArrayType) and not v.type.shape for v in (*op.operands, *op.results))
-        if not op.pure or not on_scalars:
+        if not op.pure or not on_scalars or op.kind is custom.custom:
             raise KernelError("A combiner can only compute with scalars.", op.location, hint="choose with `mg.where`.")
-    shape = tuple(extent for axis, extent in enumerate(source.shape) if axis not in axes)
-    return [ArrayType(shape, operand.array.dtype, source.layout.reduce(axes)) for operand in operands]
 
 
 @reduce.regions
