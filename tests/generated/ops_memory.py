@@ -198,8 +198,9 @@ def store(b, kind):
     view = indexed(b, ref, distinct=True) if kind == "scatter" else window(b, ref)
     value, count = operand_for(b, view), len(view.indices)
     masks, options = mask_for(b, value, kind == "masked store" or (kind == "scatter" and b.chance(0.3)))
-    if b.chance(0.25):  # One that broadcasts, perhaps.
-        value = b.partner(value, [ref.dtype])
+    if b.chance(0.3):  # A value that broadcasts. It repeats in registers, so it must not do so often.
+        smaller = b.partner(value, [ref.dtype])
+        value = smaller if value.size <= 4 * smaller.size or not (smaller.shape or masks) else value
 
     def function(memory, *rest):
         return [updated(memory, view.places(*rest[:count]), *rest[count:])]

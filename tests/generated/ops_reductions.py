@@ -65,7 +65,7 @@ def select(b, kind):
 @op("sum", "prod", "cumsum", "cumprod", weight=2.5)
 def accumulate(b, kind):
     """On integers, or on floats whose result is the same in any order."""
-    x = b.pick((BOOL, *(PLAIN_INTEGERS if kind.startswith("cum") else INTEGERS)), least_rank=1)
+    x = b.pick((BOOL, *INTEGERS), least_rank=1)
     arguments, dtype = arguments_for(b, kind, x), b.dtype(PLAIN_FLOATS) if b.chance(0.3) else None
     if "prod" in kind and x.dtype != BOOL and dtype is None:  # Enough even factors make any product zero.
         x = b.emit(f"{x} | 1", lambda x: (reference.widen(x) | 1).astype(x.dtype), x, layout=x.layout)
@@ -75,7 +75,8 @@ def accumulate(b, kind):
 
     def function(x):
         result = along(jnp, kind, reference.widen(x), **arguments)
-        return result if dtype is None else result.astype(dtype)
+        keeps_type = dtype is not None or (kind.startswith("cum") and x.dtype != BOOL)
+        return result.astype(x.dtype) if keeps_type else result
 
     b.emit(f"{x}.{kind}({spelled(arguments)})", function, x)
 

@@ -53,7 +53,7 @@ def convert(x, dtype, saturate=False):
         with _mode(x, dtype):
             return x.astype(dtype)
 
-    result = _flat(cast, x)
+    result = _flat(cast, widen(x) if x.dtype == E2M1 else x)  # XLA makes e2m1's 6 the largest integer.
     if x.dtype in FLOATS:
         wide = x.astype(F32)
         by_manual = is_subnormal(wide) | (np.isnan(wide) & (dtype == E2M1))  # XLA goes by the NaN's sign.
@@ -100,10 +100,9 @@ def elementwise(function, *operands):
 
 
 def divide(a, b):
-    operands = promote(a, b)
-    if operands[0].dtype not in FLOATS:
-        operands = [convert(x, F32) for x in operands]
-    return elementwise(lambda _, a, b: a / b, *operands)
+    if promote(a, b)[0].dtype not in FLOATS:  # Each integer goes straight to float32, as in `jnp.true_divide`.
+        a, b = (convert(x, F32) if isinstance(x, np.ndarray) else x for x in (a, b))
+    return elementwise(lambda _, a, b: a / b, a, b)
 
 
 def divide_with_remainder(a, b):
