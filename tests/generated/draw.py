@@ -104,15 +104,15 @@ def transforms(random, shape, dtype):
         if random.random() < 0.5:
             tile = [divisor(random, n) for n in stored[-random.randint(1, 2) :]]
             stored[-len(tile) :] = [n // t for n, t in zip(stored[-len(tile) :], tile, strict=True)] + tile
-            chosen.append(f"mg.Tile(*{tile})")
+            chosen.append(f"mg.Tile{tuple(tile)}")
         else:
             axes = permutation(random, len(stored))
             stored = [stored[axis] for axis in axes]
-            chosen.append(f"mg.Transpose(*{axes})")
+            chosen.append(f"mg.Transpose{axes}")
     bits = elements.width(dtype)
     widths = [width for width in (128, 64, 32) if stored and stored[-1] * bits % (8 * width) == 0]
     if width := random.choice([0, *widths]):
-        chosen += [f"mg.Tile(*{[*stored[-2:-1], 8 * width // bits]})", f"mg.Swizzle({width})"]
+        chosen += [f"mg.Tile{(*stored[-2:-1], 8 * width // bits)}", f"mg.Swizzle({width})"]
     return chosen
 
 

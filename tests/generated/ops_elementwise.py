@@ -178,17 +178,17 @@ def mapped(b, kind):
     b.emit(f"mg.map(lambda x: {kind}, {x})", evaluate(kind), x, layout=x.layout)
 
 
-def bounded(function, error, approx=False):
+def bounded(function, error, flushes=False):
     """The reference of a function whose `error` depends on its last argument and its exact result."""
 
     def bounds(*arrays):
         arrays = reference.promote(*arrays)
         wide = [x.astype(np.float64) for x in arrays]
-        if approx:
+        if flushes:
             wide = [np.where(abs(x) < TINY, np.copysign(0, x), x) for x in wide]
         exact = reference.in_float64(function, *wide)
         result = Bounded.around(exact, error(wide[-1], np.where(np.isfinite(exact), exact, 0)), arrays[0].dtype)
-        if approx:
+        if flushes:
             result.low = np.where((result.low > 0) & (result.low < TINY), 0, result.low)
             result.high = np.where((result.high < 0) & (result.high > -TINY), 0, result.high)
         return [result]
@@ -200,7 +200,7 @@ def bounded(function, error, approx=False):
 def function(b, kind):
     exact, default_error, approx_error = FUNCTIONS[kind]
     approx = b.chance(0.4)
-    bounds = bounded(exact, approx_error if approx else default_error, approx)
+    bounds = bounded(exact, approx_error if approx else default_error, flushes=approx)
     apply(b, f"mg.{kind}({{}}, approx={approx})", bounds, *operands(b, FLOATS, 1))
 
 
@@ -212,7 +212,7 @@ def mapped_function(b, kind):
 
 @op("approximate divide", weight=0.2)
 def approximate_divide(b, _):
-    bounds = bounded(jnp.divide, lambda x, y: np.where(abs(x) >= 2.0**126, np.inf, ulps(2)(x, y)), approx=True)
+    bounds = bounded(jnp.divide, lambda x, y: np.where(abs(x) >= 2.0**126, np.inf, ulps(2)(x, y)), flushes=True)
     apply(b, "mg.divide({}, {}, approx=True)", bounds, *operands(b, FLOATS, 2, mixed=False))
 
 
