@@ -112,7 +112,7 @@ def divide_with_remainder(a, b):
     dtype, a, b = a.dtype, a.astype(F32), b.astype(F32)  # Narrow floats compute in float32, unlike JAX's.
     rest = np.fmod(a, b)  # What follows is JAX's formula. NumPy's gives other zeros and infinities.
     adjust = (rest != 0) & (np.sign(rest) != np.sign(b))
-    quotient = ((a - rest) / b - adjust.astype(F32)).astype(np.float64)
+    quotient = (np.where(b == 0, a, a - rest) / b - adjust.astype(F32)).astype(np.float64)
     kept = np.copysign(np.floor(abs(quotient) + 0.5), quotient).astype(F32), np.where(adjust, rest + b, rest)
     flushed = np.any([is_subnormal(x) for x in (a, b, rest, a - rest, kept[1])], axis=0)
     results = _flat(jnp.floor_divide, a, b), _flat(jnp.remainder, a, b)
