@@ -14,7 +14,7 @@ from mosaicgpu.language.recipes import Traced, broadcast, broadcast_shape, with_
 from mosaicgpu.language.tracing import emit, scope
 from mosaicgpu.language.values import Value, as_value, traced_of
 from mosaicgpu.layouts import Layout
-from mosaicgpu.layouts.register import default_layout
+from mosaicgpu.layouts.derived import default_layout
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from mosaicgpu.language import shaping
 from mosaicgpu.language.recipes import Traced, aligned, apply, broadcast, with_new_axes
 from mosaicgpu.language.tracing import emit, inside, open_region
 from mosaicgpu.layouts import Layout, gf2
-from mosaicgpu.layouts.register import in_registers, register_bases, with_plain_copies
+from mosaicgpu.layouts.derived import in_registers, with_plain_copies
+from mosaicgpu.layouts.register import register_bases
 
 Row: TypeAlias = Sequence[Traced]  # One value for each operand.
 Combiner: TypeAlias = Callable[[Row, Row], Row]

@@ -15,7 +15,8 @@ from mosaicgpu.language.recipes import Recipe, Traced, broadcast, with_new_axes
 from mosaicgpu.language.tracing import emit
 from mosaicgpu.language.values import Value, as_value, is_weak, promoted, traced_of
 from mosaicgpu.layouts import Layout
-from mosaicgpu.layouts.register import normalize_axes, restricted
+from mosaicgpu.layouts.axes import normalize_axes
+from mosaicgpu.layouts.register import restricted
 
 
 def broadcast_to(value: Any, shape: int | Sequence[int], *, layout: Layout | None = None) -> Value:

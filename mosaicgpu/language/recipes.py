@@ -20,7 +20,8 @@ from mosaicgpu.dialect.types import fit_layout
 from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.language.tracing import current, emit, scope
 from mosaicgpu.layouts import Layout
-from mosaicgpu.layouts.register import SCALAR, default_layout, merge_layouts, restricted, spread_over
+from mosaicgpu.layouts.derived import default_layout, merge_layouts, spread_over
+from mosaicgpu.layouts.register import SCALAR, restricted
 
 
 @dataclass(eq=False)

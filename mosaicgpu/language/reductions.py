@@ -13,7 +13,7 @@ from mosaicgpu.language.combining import Combiner, Row
 from mosaicgpu.language.recipes import broadcast_shape
 from mosaicgpu.language.tracing import call_body, definition_of
 from mosaicgpu.language.values import Axes, Value, as_value, traced_of
-from mosaicgpu.layouts.register import normalize_axes
+from mosaicgpu.layouts.axes import normalize_axes
 
 
 def reduce(combiner: Callable[[Any, Any], Any], values: Any, axis: Axes = None, keepdims: bool = False) -> Any:

@@ -19,7 +19,7 @@ from mosaicgpu.language.shaping import resolved_shape
 from mosaicgpu.language.tracing import choose_name, current, emit
 from mosaicgpu.language.values import Value, scalar_operand, traced_of
 from mosaicgpu.layouts import Buffer, Layout
-from mosaicgpu.layouts.register import permutation
+from mosaicgpu.layouts.axes import permutation
 
 
 class _Indexer:

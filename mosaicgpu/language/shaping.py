@@ -13,7 +13,7 @@ from mosaicgpu.errors import KernelError, static_ints
 from mosaicgpu.language.recipes import Recipe, Traced, apply, cook
 from mosaicgpu.language.tracing import emit, scope
 from mosaicgpu.layouts import Layout, gf2
-from mosaicgpu.layouts.register import default_layout, in_registers, reshaped
+from mosaicgpu.layouts.derived import default_layout, in_registers, reshaped
 
 
 def indices(shape: tuple[int, ...], axis: int, layout: Layout | None = None) -> Traced:

@@ -19,7 +19,7 @@ from mosaicgpu.language.promotion import promote, sum_types
 from mosaicgpu.language.recipes import Traced, apply, broadcast, with_new_axes
 from mosaicgpu.language.tracing import emit
 from mosaicgpu.layouts import Layout
-from mosaicgpu.layouts.register import normalize_axes, permutation
+from mosaicgpu.layouts.axes import normalize_axes, permutation
 
 Axes: TypeAlias = int | Sequence[int] | None
 

@@ -13,6 +13,7 @@ from typing import Any
 from mosaicgpu.dtypes import bit_width, element_type
 from mosaicgpu.errors import LayoutError, static_int, static_ints
 from mosaicgpu.layouts import gf2
+from mosaicgpu.layouts.axes import insert_axes, normalize_axes, permutation
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.targets import WARP_LANES, WARPGROUP_WARPS
 
@@ -138,7 +139,7 @@ class Layout:
     @functools.cached_property
     def tile(self) -> Coord:
         """The shape of the smallest tile whose repetition gives this layout."""
-        return _extents(self.rank, self.registers + self.lanes + self.warps)
+        return extents(self.rank, self.registers + self.lanes + self.warps)
 
     def reduce(self, axis: int | Sequence[int], keepdims: bool = False) -> Layout:
         """The sliced layout: that of a reduction over `axis`, and of whatever broadcasts along it."""
@@ -190,83 +191,11 @@ class Layout:
         return Layout(registers=registers, lanes=lanes, warps=warps)
 
 
-def default_layout(shape: Coord, warps: int) -> Layout:
-    """The coalesced layout of a value whose author names none.
-
-    It depends on the shape alone, so that values of one shape combine whatever their types. Runs of 4 fill a 16-byte
-    access with 32-bit elements; longer ones would split each of their accesses in two.
-    """
-    warps = gf2.power_of_two_factor(warps)
-    per_thread = math.prod(map(gf2.power_of_two_factor, shape)) // (warps * WARP_LANES)
-    return Layout.strided(shape, max(1, min(4, per_thread)), warps)
-
-
 @functools.lru_cache(maxsize=4096)
 def restricted(layout: Layout, shape: Coord) -> Layout:
     """As much of `layout` as a value of `shape` can have. Threads hold copies in place of the rest."""
     mask = tuple(math.gcd(extent, tile) - 1 for extent, tile in zip(shape, layout.tile, strict=True))
     return layout._map(lambda basis: gf2.masked(basis, mask))
-
-
-@functools.lru_cache(maxsize=1024)
-def with_plain_copies(layout: Layout) -> Layout:
-    """The same owners, with every copy held in the same register as its original."""
-    copies, threads = copy_bits(layout, 1 << len(layout.warps)), layout.lanes + layout.warps
-    bases = [(0,) * layout.rank if copies >> bit & 1 else basis for bit, basis in enumerate(threads)]
-    return Layout(registers=layout.registers, lanes=bases[:LANE_BITS], warps=bases[LANE_BITS:])
-
-
-def in_registers(layout: Layout, axis: int) -> Layout:
-    """The nearest layout in which each thread holds all of `axis`."""
-    return layout.reduce(axis, keepdims=True)
-
-
-@functools.lru_cache(maxsize=1024)
-def reshaped(layout: Layout, old: Coord, new: Coord) -> Layout | None:
-    """The layout in which every element stays in its thread, if the bits that threads decide are bits of `new` too."""
-    twisted = [basis for basis in layout.registers if not gf2.is_unit(basis)]
-    bound = gf2.bits_used(layout.rank, (*twisted, *layout.lanes, *layout.warps))
-    images = [
-        reindex(gf2.unit(len(old), d, 1 << bit), old, new) for d, used in enumerate(bound) for bit in gf2.set_bits(used)
-    ]
-    if not all(gf2.is_unit(image) and new[image.index(max(image))] % (2 * max(image)) == 0 for image in images):
-        return None
-    free = [u for d, tile in enumerate(_extents(len(new), images)) for u in gf2.units(len(new), d, 1, tile)]
-    registers, lanes, warps = (
-        [reindex(basis, old, new) for basis in bases]
-        for bases in ([r for r in layout.registers if gf2.masked(r, bound) == r], layout.lanes, layout.warps)
-    )
-    return Layout(registers=registers + [u for u in free if u not in images], lanes=lanes, warps=warps)
-
-
-def reindex(coord: Coord, old: Coord, new: Coord) -> Coord:
-    """Where a reshape takes an element."""
-    flat = 0
-    for index, extent in zip(coord, old, strict=True):
-        flat = flat * extent + index
-    return tuple(flat // math.prod(new[d + 1 :]) % extent for d, extent in enumerate(new))
-
-
-def merge_layouts(a: Layout, b: Layout) -> Layout | None:
-    """The layout that spreads some axes as `a` does and the others as `b` does, as in an outer product."""
-    pairs = itertools.zip_longest(a.lanes + a.warps, b.lanes + b.warps, fillvalue=(0,) * a.rank)
-    threads = [gf2.bits_used(a.rank, pair) for pair in pairs]
-    try:
-        return Layout(registers=a.registers + b.registers, lanes=threads[:LANE_BITS], warps=threads[LANE_BITS:])
-    except LayoutError:
-        return None
-
-
-def spread_over(layout: Layout, shape: Coord, axes: Sequence[int], warps: int) -> Layout:
-    """Gives threads that would hold copies parts of `axes`, along which `layout` spreads nothing, to hold instead."""
-    rank, count = layout.rank, LANE_BITS + gf2.power_of_two_factor(warps).bit_length() - 1
-    threads = [*layout.lanes, *layout.warps, *[(0,) * rank] * count][:count]
-    idle = [bit for bit, basis in enumerate(threads) if not any(basis)]
-    bits = [u for d in sorted(axes, reverse=True) for u in gf2.units(rank, d, 1, gf2.power_of_two_factor(shape[d]))]
-    run = max(0, min(2, len(bits) - len(idle)))  # Runs of up to 4, as in the default layout.
-    for bit, basis in zip(idle, bits[run:], strict=False):
-        threads[bit] = basis
-    return Layout(registers=[*layout.registers, *bits[:run]], lanes=threads[:LANE_BITS], warps=threads[LANE_BITS:])
 
 
 def register_count(layout: Layout, shape: Coord) -> int:
@@ -289,27 +218,6 @@ def copy_bits(layout: Layout, warps: int) -> int:
     return copies & (1 << (warps * WARP_LANES - 1).bit_length()) - 1
 
 
-def normalize_axes(axis: int | Sequence[int], rank: int) -> tuple[int, ...]:
-    given = static_ints(axis, "the axis")
-    axes = sorted({d % rank for d in given if -rank <= d < rank})
-    if len(axes) != len(given):
-        raise LayoutError(f"axis={axis!r} does not name distinct axes of a value of rank {rank}.")
-    return tuple(axes)
-
-
-def permutation(axes: Sequence[Any], rank: int) -> tuple[int, ...]:
-    """The arguments of a `transpose` method, which may be one tuple, or none for the reverse order."""
-    given = static_ints(axes[0] if len(axes) == 1 else tuple(axes), "the axes") or tuple(reversed(range(rank)))
-    if sorted(d % rank for d in given if -rank <= d < rank) != list(range(rank)) or len(given) != rank:
-        raise LayoutError(f"{given} is no permutation of {rank} axes.")
-    return tuple(d % rank for d in given)
-
-
-def insert_axes(coord: Coord, axes: Sequence[int], fill: int) -> Coord:
-    rest = iter(coord)
-    return tuple(fill if d in axes else next(rest) for d in range(len(coord) + len(axes)))
-
-
 def _log2(value: int, what: str) -> int:
     number = static_int(value, f"`{what}`")
     if not gf2.is_power_of_two(number):
@@ -317,7 +225,7 @@ def _log2(value: int, what: str) -> int:
     return number.bit_length() - 1
 
 
-def _extents(rank: int, bases: Sequence[Coord]) -> Coord:
+def extents(rank: int, bases: Sequence[Coord]) -> Coord:
     return tuple(1 << used.bit_length() for used in gf2.bits_used(rank, bases))
 
 
@@ -329,7 +237,7 @@ def _check_bases(registers: list[Coord], lanes: list[Coord], warps: list[Coord])
         raise LayoutError(f"A layout has at most {MAX_RANK} axes and {MAX_BASES} bases, with coordinates under 2^32.")
     if any(len(basis) != rank for basis in bases):
         raise LayoutError(f"The bases of a layout must all have one rank, but they are {bases}.")
-    held, tile = gf2.Subspace(bases), _extents(rank, bases)
+    held, tile = gf2.Subspace(bases), extents(rank, bases)
     for axis, extent in enumerate(tile):
         for element in gf2.units(rank, axis, 1, extent):
             if element not in held:
@@ -340,7 +248,7 @@ def _without_repeats(registers: list[Coord], threads: list[Coord]) -> tuple[Coor
     """A normal basis of the registers, less each that only doubles the tile: repetition says the same."""
     rank, kept = len(threads[0]), gf2.Subspace(registers).basis()
     for basis in kept[::-1]:
-        others = _extents(rank, [b for b in kept if b != basis] + threads)
+        others = extents(rank, [b for b in kept if b != basis] + threads)
         if gf2.is_unit(basis) and any(map(operator.ge, basis, others)):
             kept.remove(basis)
     return tuple(kept)

@@ -200,7 +200,7 @@ def bounded(function, error, flushes=False):
 def function(b, kind):
     exact, default_error, approx_error = FUNCTIONS[kind]
     approx = b.chance(0.4)
-    bounds = bounded(exact, approx_error if approx else default_error, flushes=approx)
+    bounds = bounded(exact, approx_error if approx else default_error, flushes=approx and kind != "tanh")
     apply(b, f"mg.{kind}({{}}, approx={approx})", bounds, *operands(b, FLOATS, 1))
 
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import mosaicgpu as mg
 from mosaicgpu import testing
-from mosaicgpu.layouts.register import copy_bits, default_layout, merge_layouts, register_count, reshaped
+from mosaicgpu.layouts.derived import default_layout, merge_layouts, reshaped
+from mosaicgpu.layouts.register import copy_bits, register_count
 from tests.support import WARPS, reshapes
 
 

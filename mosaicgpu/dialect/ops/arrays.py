@@ -12,8 +12,10 @@ from mosaicgpu.dialect.types import ArrayType, array_type
 from mosaicgpu.dtypes import U8, DType, bit_width, describe, is_integer, is_storage_only
 from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.layouts import Layout
+from mosaicgpu.layouts.axes import insert_axes, normalize_axes
+from mosaicgpu.layouts.derived import reshaped
 from mosaicgpu.layouts.exchange import Exchange, plan_exchange
-from mosaicgpu.layouts.register import insert_axes, normalize_axes, reshaped, restricted
+from mosaicgpu.layouts.register import restricted
 from mosaicgpu.layouts.shuffles import WarpMove, plan_warp_move
 
 COSTS = ("registers", "shuffle", "shared")  # The ways to change a layout, from the cheapest.

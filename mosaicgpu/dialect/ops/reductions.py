@@ -10,8 +10,8 @@ from mosaicgpu.dialect.ops import arrays, control, custom
 from mosaicgpu.dialect.ops.checks import common_type
 from mosaicgpu.dialect.types import ArrayType, scalar_type
 from mosaicgpu.errors import KernelError, Location
+from mosaicgpu.layouts.axes import normalize_axes
 from mosaicgpu.layouts.reduction import plan_reduction, reduced_shape
-from mosaicgpu.layouts.register import normalize_axes
 
 
 @define("mg.reduce", pure=True)

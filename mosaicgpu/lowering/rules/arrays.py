@@ -10,7 +10,7 @@ from llvmlite import ir
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import arrays
 from mosaicgpu.layouts import gf2
-from mosaicgpu.layouts.register import reindex
+from mosaicgpu.layouts.axes import reindex
 from mosaicgpu.lowering import moves
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray

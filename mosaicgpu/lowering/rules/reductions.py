@@ -13,9 +13,9 @@ from mosaicgpu.dialect.ir import Op, Region
 from mosaicgpu.dialect.ops import arithmetic, reductions
 from mosaicgpu.dtypes import DType
 from mosaicgpu.layouts import gf2
+from mosaicgpu.layouts.axes import insert_axes
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.reduction import Butterfly, plan_reduction, reduced_shape
-from mosaicgpu.layouts.register import insert_axes
 from mosaicgpu.lowering import moves
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
