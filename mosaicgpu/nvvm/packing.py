@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
 
-from mosaicgpu.dtypes import BOOL, DType, bit_width
+from mosaicgpu.dtypes import BF16, BOOL, F16, DType, bit_width
 from mosaicgpu.nvvm.emitter import Emitter
 from mosaicgpu.nvvm.types import I8, I32, register_type
 from mosaicgpu.nvvm.words import Integer
@@ -59,6 +59,20 @@ def map_words(
         return unpack(e, [function(*(pack(e, group, dtype)[0] for group in groups))], dtype)
 
     return in_groups(max(1, 32 // bit_width(dtype)), on_word, *columns)
+
+
+def opaque(e: Emitter, dtype: DType, values: Sequence[ir.Value], *, ordered: bool = False) -> list[ir.Value]:
+    """The same values, through moves that LLVM cannot see into and that ptxas removes."""
+
+    def move(word: ir.Value) -> ir.Value:
+        return e.ptx(f"mov.b{word.type.width} $0, $1;", [word.type], [word], effects="order" if ordered else "none")[0]
+
+    return map_words(e, dtype, move, values)
+
+
+def reinterpreted(e: Emitter, dtype: DType, values: Sequence[ir.Value]) -> Sequence[ir.Value]:
+    """For bits that may have had another type. LLVM 22 aborts on comparing a bfloat, cast to half or back, with 0."""
+    return opaque(e, dtype, values) if dtype in (F16, BF16) else values
 
 
 def _word(e: Emitter, values: Sequence[ir.Value], dtype: DType, type: ir.IntType) -> ir.Value:

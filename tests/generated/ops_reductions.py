@@ -57,7 +57,9 @@ def select(b, kind):
     code = f"{x}.{kind}({spelled(arguments)})"
 
     def function(x):
-        return reference.plus_zero(along(jnp, kind, reference.widen(x), **arguments).astype(dtype))
+        # XLA's CPU loses a NaN in the minimum or maximum of a few thousand floats.
+        module = np if kind in ("min", "max") and x.dtype in FLOATS else jnp
+        return reference.plus_zero(along(module, kind, reference.widen(x), **arguments).astype(dtype))
 
     b.emit(f"plus_zero({code})" if dtype in FLOATS else code, function, x)
 

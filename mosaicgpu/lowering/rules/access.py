@@ -19,13 +19,17 @@ from mosaicgpu.lowering import atomics, bounds, moves, transfer
 from mosaicgpu.lowering.addresses import Address, Site
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
+from mosaicgpu.nvvm.packing import reinterpreted
 from mosaicgpu.nvvm.words import Integer
 
 
 @rule(access.load)
 def _load(context: Context, op: Op, address: Address, *rest: FragmentedArray) -> FragmentedArray:
     site, operands = _checked_site(context, op, address, rest, op.result.array)
-    return transfer.load(context, site, op.result.array, operands.mask, *operands.data)
+    loaded = transfer.load(context, site, op.result.array, operands.mask, *operands.data)
+    if window_of(op.operands[0]).buffer.views is None:
+        return loaded
+    return FragmentedArray.of(loaded.type, reinterpreted(context.emitter, loaded.type.dtype, loaded.values))
 
 
 @rule(access.store)

@@ -15,7 +15,7 @@ from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.conversions import convert
 from mosaicgpu.lowering.fragmented import FragmentedArray, map_distinct
 from mosaicgpu.lowering.scalars import FUNCTIONS, PAIRED
-from mosaicgpu.nvvm.packing import elements, in_groups, pack, unpack, vector
+from mosaicgpu.nvvm.packing import elements, in_groups, pack, reinterpreted, unpack, vector
 from mosaicgpu.nvvm.types import I32, I64, constant, register_type
 
 
@@ -59,7 +59,8 @@ def _bitcast(context: Context, op: Op, array: FragmentedArray) -> FragmentedArra
     """The pieces of a wide element are neighbours in the row-major order of a thread's registers."""
     e, result, old, values = context.emitter, op.result.array, array.type.dtype, array.values
     if bit_width(old) == bit_width(result.dtype):
-        return array.map(result, lambda value: e.builder.bitcast(value, register_type(result.dtype)))
+        same_width = [e.builder.bitcast(value, register_type(result.dtype)) for value in values]
+        return FragmentedArray.of(result, reinterpreted(e, result.dtype, same_width))
     bits = max(bit_width(old), bit_width(result.dtype))
     each, cast = bits // bit_width(old), []
     for first in range(0, len(values), each):
@@ -68,7 +69,7 @@ def _bitcast(context: Context, op: Op, array: FragmentedArray) -> FragmentedArra
             as_words = ir.VectorType(I64, 1) if bit_width(result.dtype) == 64 else ir.VectorType(I32, 2)
             words = elements(e.builder, e.builder.bitcast(vector(e.builder, words), as_words))
         cast += unpack(e, words, result.dtype)
-    return FragmentedArray.of(result, cast)
+    return FragmentedArray.of(result, reinterpreted(e, result.dtype, cast))
 
 
 @rule(arithmetic.multiple_of)

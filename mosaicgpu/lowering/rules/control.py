@@ -13,7 +13,7 @@ from mosaicgpu.dtypes import is_signed
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.lowering.scalars import overloaded
-from mosaicgpu.nvvm.packing import map_words
+from mosaicgpu.nvvm.packing import opaque
 from mosaicgpu.nvvm.types import register_type
 
 
@@ -109,12 +109,7 @@ def _switch(context: Context, op: Op, index: FragmentedArray) -> list[Fragmented
 
 @rule(control.optimization_barrier)
 def _optimization_barrier(context: Context, op: Op, *arrays: FragmentedArray) -> list[FragmentedArray]:
-    e = context.emitter
-
-    def opaque(word: ir.Value) -> ir.Value:
-        return e.ptx(f"mov.b{word.type.width} $0, $1;", [word.type], [word], effects="order")[0]
-
-    return [FragmentedArray.of(a.type, map_words(e, a.type.dtype, opaque, a.values)) for a in arrays]
+    return [FragmentedArray.of(a.type, opaque(context.emitter, a.type.dtype, a.values, ordered=True)) for a in arrays]
 
 
 def _run_branches(context: Context, op: Op, branches: Sequence[ir.Block]) -> list[FragmentedArray]:
