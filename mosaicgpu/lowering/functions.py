@@ -27,7 +27,7 @@ def exact(e: Emitter, function: str, location: Location | None, *operands: ir.Va
     if function in _INSTRUCTIONS:
         return overloaded(e, function, *operands)
     libdevice.require_libdevice(function, location)
-    return e.call(libdevice.PREFIX + _LIBRARY_NAMES.get(function, f"{function}f"), F32, *operands)
+    return e.inlined_call(libdevice.PREFIX + _LIBRARY_NAMES.get(function, f"{function}f"), F32, *operands)
 
 
 def approximate(e: Emitter, function: str, x: ir.Value) -> ir.Value:

@@ -11,10 +11,11 @@ from typing import Literal
 from llvmlite import ir
 
 from mosaicgpu.errors import Location
-from mosaicgpu.nvvm.types import GENERIC_POINTER, GLOBAL_POINTER, I8, I16, I32, I64, SHARED_POINTER, VOID
+from mosaicgpu.nvvm.types import GENERIC_POINTER, GLOBAL_POINTER, I1, I8, I16, I32, I64, SHARED_POINTER, VOID
 from mosaicgpu.nvvm.words import Integer, Word
 
 TRIPLE = "nvptx64-nvidia-cuda"
+INLINED_CALLS_IN_A_BLOCK = 128
 
 _CONSTRAINTS = {"i1": "b", "i16": "h", "half": "h", "bfloat": "h", "i32": "r", "i64": "l", "float": "f"}
 
@@ -69,6 +70,7 @@ class Emitter:
         self._start = self._function.append_basic_block("start")
         self.builder = ir.IRBuilder(self._start)
         self.unpacked: dict[ir.Value, tuple[ir.Value, range]] = {}  # The word that an element came from, and its bits.
+        self._inlined_calls = 0
         self._strings: dict[str, ir.Value] = {}
         self._lines = _LineTable(self.module, self._function)
         self._no_unroll = self.module.add_metadata([self.module.add_metadata(["llvm.loop.unroll.disable"])])
@@ -122,6 +124,15 @@ class Emitter:
         if function is None:
             function = ir.Function(self.module, ir.FunctionType(result, [a.type for a in arguments]), name)
         return self.builder.call(function, arguments)
+
+    def inlined_call(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+        """Calls a library function. Every so often a branch that ptxas folds away ends the block, because LLVM's back
+        end slows down on a block that inlining has made vast."""
+        self._inlined_calls += 1
+        if self._inlined_calls % INLINED_CALLS_IN_A_BLOCK == 0:
+            with self.when(self.ptx("mov.pred $0, 0;", [I1], [], effects="order")[0]):
+                self.ptx("", [], [], effects="order")
+        return self.call(name, result, *arguments)
 
     def string(self, text: str) -> ir.Value:
         """The generic address of a C string. In PTX it is a list of numbers, so any text is safe."""

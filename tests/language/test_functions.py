@@ -81,6 +81,13 @@ def test_approximate_functions_are_within_their_bounds(name, low, high, bound):
     assert (abs(apply(lambda v: getattr(mg, name)(v, approx=True), x) - true) <= bound(x, true)).all()
 
 
+def test_hundreds_of_exact_functions_in_one_thread():
+    x = np.linspace(-3, 3, 32 * 192, dtype=f32)
+    np.testing.assert_allclose(
+        run(lambda x, out: out.store(mg.exp(x[...])), spec(x.shape), x, warps=1), np.exp(x), 1e-6
+    )
+
+
 def test_approximate_functions_need_no_libdevice(monkeypatch):
     def body(x, out, approx):
         out[...] = mg.exp(x[...], approx=approx)  # <-
