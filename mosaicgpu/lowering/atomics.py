@@ -12,11 +12,11 @@ from mosaicgpu.layouts.transfer import MAX_VECTOR_BYTES, plan_transfer
 from mosaicgpu.lowering.addresses import Place, Site, places
 from mosaicgpu.lowering.context import Context
 from mosaicgpu.lowering.fragmented import FragmentedArray
-from mosaicgpu.lowering.masks import covers_whole_vectors, predicate_at
+from mosaicgpu.lowering.masks import both, covers_whole_vectors, predicate_at
 from mosaicgpu.lowering.scalars import FUNCTIONS
-from mosaicgpu.nvvm import memory
+from mosaicgpu.nvvm import memory, threads
 from mosaicgpu.nvvm.packing import pack, unpack
-from mosaicgpu.nvvm.types import I32, register_type
+from mosaicgpu.nvvm.types import I1, I32, register_type
 
 _COMBINERS = {
     "add": "add",
@@ -42,8 +42,7 @@ def update(
     native, old = _instruction(kind, dtype, len(plan.offsets)), dict[Coord, ir.Value]()
     for place in places(context, site, plan):
         offsets, predicate = plan.registers(place.corner), predicate_at(mask, place.corner)
-        if owner is not None:
-            predicate = owner if predicate is None else e.builder.and_(owner, predicate)
+        predicate = both(e.builder, owner, predicate)
         operands = [[array.registers[offset] for offset in offsets] for array in data]
         if native is None:
             values = [update_in_word(context, place, dtype, kind, [each[0] for each in operands], predicate)]
@@ -70,7 +69,11 @@ def _instruction(kind: str, dtype: DType, count: int) -> tuple[str, str] | None:
 def update_in_word(
     context: Context, place: Place, dtype: DType, kind: str, operands: Sequence[ir.Value], predicate: ir.Value | None
 ) -> ir.Value:
-    """Swaps the 32-bit word around an element until no other thread has come between. Gives the old element."""
+    """Swaps the 32-bit word around an element until no other thread has come between. Gives the old element.
+
+    All lanes must get here together, and they leave together. After a loop that they leave one by one, ptxas may let
+    them reach the next barrier apart, which hangs.
+    """
     e, builder = context.emitter, context.emitter.builder
     byte = e.word(builder.ptrtoint(place.pointer, I32)) & 3
     pointer, shift = e.offset(place.pointer, byte * -1), e.value(byte * 8 + place.bit)
@@ -82,25 +85,24 @@ def update_in_word(
     def as_element(bits: ir.Value) -> ir.Value:
         return builder.bitcast(builder.trunc(bits, raw), register_type(dtype))
 
-    def retry() -> list[ir.Value]:
-        before, loop, after = builder.block, e.block("swap"), e.block("swapped")
-        builder.branch(loop)
-        builder.position_at_end(loop)
-        guess = builder.phi(I32)
-        old = builder.and_(builder.lshr(guess, shift), field)
-        if kind in _COMBINERS:
-            new = as_field(FUNCTIONS[_COMBINERS[kind]](e, dtype, as_element(old), operands[0]))
-        else:
-            new = as_field(operands[-1])
-        if kind == "cas":
-            new = builder.select(builder.icmp_unsigned("==", old, as_field(operands[0])), new, old)
-        changed = builder.xor(guess, builder.shl(builder.xor(old, new), shift))
-        (seen,) = memory.atomic(e, "cas", "b32", pointer, [guess], [changed])
-        guess.add_incoming(I32(0), before)  # A wrong first guess is how the word gets read.
-        guess.add_incoming(seen, loop)
-        builder.cbranch(builder.icmp_unsigned("!=", seen, guess), loop, after)
-        builder.position_at_end(after)
-        return [old]
-
-    (old,) = retry() if predicate is None else e.either(predicate, retry, lambda: [I32(0)])
+    before, loop, after = builder.block, e.block("swap"), e.block("swapped")
+    builder.branch(loop)
+    builder.position_at_end(loop)
+    guess, pending = builder.phi(I32), builder.phi(I1)
+    old = builder.and_(builder.lshr(guess, shift), field)
+    if kind in _COMBINERS:
+        new = as_field(FUNCTIONS[_COMBINERS[kind]](e, dtype, as_element(old), operands[0]))
+    else:
+        new = as_field(operands[-1])
+    if kind == "cas":
+        new = builder.select(builder.icmp_unsigned("==", old, as_field(operands[0])), new, old)
+    changed = builder.xor(guess, builder.shl(builder.xor(old, new), shift))
+    (seen,) = memory.atomic(e, "cas", "b32", pointer, [guess], [changed], predicate=pending)
+    again = builder.and_(pending, builder.icmp_unsigned("!=", seen, guess))
+    guess.add_incoming(I32(0), before)  # A wrong first guess is how the word gets read.
+    guess.add_incoming(builder.select(again, seen, guess), loop)
+    pending.add_incoming(I1(1) if predicate is None else predicate, before)
+    pending.add_incoming(again, loop)
+    builder.cbranch(threads.any_lane(e, again), loop, after)
+    builder.position_at_end(after)
     return as_element(old)

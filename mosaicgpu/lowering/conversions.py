@@ -38,7 +38,7 @@ from mosaicgpu.dtypes import (
 from mosaicgpu.lowering.scalars import FUNCTIONS, overloaded
 from mosaicgpu.nvvm import types
 from mosaicgpu.nvvm.emitter import Emitter
-from mosaicgpu.nvvm.packing import elements, in_groups, pack, unpack, vector
+from mosaicgpu.nvvm.packing import elements, in_groups, pack, unpack
 from mosaicgpu.nvvm.types import constant, register_type
 from mosaicgpu.nvvm.words import Integer
 from mosaicgpu.targets import Target
@@ -87,7 +87,7 @@ def convert(
         values = [_clamped(e, value, F32, low, high) for value in values]
     if new == E2M1:
         return packed(2, _to_e2m1, "e2m1 conversion" in target.features)
-    return values if new == F32 else packed(1, _to_e8m0) if new == E8M0 else packed(min(2, len(values)), _to_halves)
+    return values if new == F32 else packed(1, _to_e8m0) if new == E8M0 else packed(2, _to_halves)
 
 
 def _clamped(e: Emitter, value: ir.Value, dtype: DType, low: float, high: float) -> ir.Value:
@@ -152,8 +152,9 @@ def _bytes_to_halves(e: Emitter, old: DType, new: DType, values: Registers) -> R
 
 def _to_halves(e: Emitter, old: DType, new: DType, values: Registers) -> Registers:
     """One instruction rounds and packs two neighbours, as a store or an MMA will want them."""
-    type = ir.VectorType(register_type(new), len(values))
-    return elements(e.builder, e.builder.fptrunc(vector(e.builder, values), type))
+    # LLVM's own would merge with a conversion from an integer, and that from one bit to bfloat loses the sign.
+    text = f"cvt.rn.{short_name(new)}x2.f32 $0, $2, $1;"
+    return unpack(e, e.ptx(text, [types.I32], values, effects="none"), new)
 
 
 def _from_fp8(e: Emitter, old: DType, new: DType, values: Registers) -> Registers:

@@ -17,3 +17,8 @@ def covers_whole_vectors(mask: FragmentedArray, plan: Transfer) -> bool:
 
 def predicate_at(mask: FragmentedArray | None, corner: Coord) -> ir.Value | None:
     return None if mask is None else mask.registers[corner]
+
+
+def both(builder: ir.IRBuilder, a: ir.Value | None, b: ir.Value | None) -> ir.Value | None:
+    """None stands for true."""
+    return b if a is None else a if b is None else builder.and_(a, b)

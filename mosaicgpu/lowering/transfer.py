@@ -14,8 +14,8 @@ from mosaicgpu.lowering import atomics
 from mosaicgpu.lowering.addresses import Site, places
 from mosaicgpu.lowering.context import Context
 from mosaicgpu.lowering.fragmented import FragmentedArray
-from mosaicgpu.lowering.masks import covers_whole_vectors, predicate_at
-from mosaicgpu.nvvm import matrices, memory
+from mosaicgpu.lowering.masks import both, covers_whole_vectors, predicate_at
+from mosaicgpu.nvvm import matrices, memory, threads
 from mosaicgpu.nvvm.packing import pack, unpack, word_types
 from mosaicgpu.nvvm.types import I8
 
@@ -44,8 +44,12 @@ def load(
 def store(context: Context, site: Site, array: FragmentedArray, mask: FragmentedArray | None = None) -> None:
     e, layout = context.emitter, array.type.layout
     plan = _plan(context, site, layout, mask)
+    whole_vectors = mask is None or covers_whole_vectors(mask, plan)
+    if site.memory.bits < 8 and not (whole_vectors and len(plan.offsets) > 1):
+        _store_half_bytes(context, site, array, plan, mask)
+        return
     with e.when(context.is_owner(layout)):
-        if mask is None or covers_whole_vectors(mask, plan):
+        if mask is None or whole_vectors:
             _store(context, site, array, plan, mask)
             return
         with e.builder.if_else(_all(context, mask)) as (whole, split):
@@ -108,7 +112,24 @@ def _store(context: Context, site: Site, array: FragmentedArray, plan: Transfer,
         words, predicate = _words_at(context, array, plan, place.corner), predicate_at(mask, place.corner)
         if plan.kind != "vector":
             matrices.store(e, place.pointer, words, transposed=plan.kind != "matrix")
-        elif len(plan.offsets) * site.memory.bits < 8:  # The other half of the byte may be another thread's.
-            atomics.update_in_word(context, place, array.type.dtype, "exchange", words, predicate)
         else:
             memory.store(e, place.pointer, words, predicate=predicate, cache=site.cache)
+
+
+def _store_half_bytes(
+    context: Context, site: Site, array: FragmentedArray, plan: Transfer, mask: FragmentedArray | None
+) -> None:
+    """The other half of a byte may be another thread's, so each half is an atomic, and no lane may branch around it."""
+    e, active, needed = context.emitter, context.is_owner(array.type.layout), None
+    if mask is not None and len(plan.offsets) > 1:
+        whole = _all(context, mask)
+        with e.when(both(e.builder, active, whole)):
+            _store(context, site, array, plan, None)
+        active = both(e.builder, active, e.builder.not_(whole))
+        needed = threads.any_lane(e, active)
+    with e.when(needed):
+        for place in places(context, site, _single(site, array.type.layout)):
+            predicate = both(e.builder, active, predicate_at(mask, place.corner))
+            atomics.update_in_word(
+                context, place, array.type.dtype, "exchange", [array.registers[place.corner]], predicate
+            )

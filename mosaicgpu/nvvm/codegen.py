@@ -9,6 +9,7 @@ import llvmlite.binding as llvm
 from mosaicgpu.errors import CompileError
 from mosaicgpu.nvvm import libdevice
 from mosaicgpu.nvvm.emitter import TRIPLE
+from mosaicgpu.nvvm.workarounds import respelled
 from mosaicgpu.targets import Target
 
 # Rules emit what is meant to run, so it needs only folding, merging and hoisting. Higher levels add passes over memory
@@ -49,7 +50,7 @@ def to_ptx(nvvm: str, target: Target) -> str:
         for name in called:
             module.get_function(name).linkage = "internal"
     _optimize(module, machine, OPTIMIZER_LEVEL)
-    return str(machine.emit_assembly(module))
+    return respelled(machine.emit_assembly(module))
 
 
 def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int) -> None:

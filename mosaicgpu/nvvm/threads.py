@@ -34,6 +34,10 @@ def shuffle(e: Emitter, mode: Literal["idx", "bfly"], lane: Integer, word: ir.Va
     return e.value(result, word.type)
 
 
+def any_lane(e: Emitter, condition: ir.Value) -> ir.Value:
+    return e.intrinsic("nvvm.vote.any.sync", I1, ALL_LANES, condition)
+
+
 def elect(e: Emitter) -> ir.Value:
     """True in one lane of the warp, and always the same one."""
     return e.builder.extract_value(e.intrinsic("nvvm.elect.sync", ir.LiteralStructType([I32, I1]), ALL_LANES), 1)

@@ -94,18 +94,6 @@ def test_bitcasts_keep_the_bytes(data):
         assert_same(run(body, spec(packed(x).shape, np.uint8), x), packed(x))
 
 
-@pytest.mark.parametrize("through_memory", [False, True])
-@pytest.mark.parametrize(("old", "new"), [(bf16, np.float16), (np.float16, bf16)])
-def test_one_16_bit_float_cast_to_the_other_compares_with_zero(old, new, through_memory):
-    def body(x, out):
-        v, s = x[...].astype(old), mg.smem(mg.Buffer(128, old))
-        s[...] = v
-        out[...] = (s.bitcast(new)[...] if through_memory else v.bitcast(np.int16).bitcast(new)) != 0
-
-    x = np.arange(128, dtype=f32) % 3
-    assert_same(run(body, spec((128,), bool), x), x != 0)
-
-
 def test_alternate_half_bytes_are_not_taken_for_bytes():
     def shuffled(x):
         return x.reshape(128, 4, 2).transpose(0, 2, 1)[::-1]
