@@ -87,7 +87,9 @@ def _word(e: Emitter, values: Sequence[ir.Value], dtype: DType, type: ir.IntType
         starts = range(first.start, first.start + type.width, bits)
         if list(map(e.unpacked.get, values)) == [(source, range(start, start + bits)) for start in starts]:
             return e.value(e.word(source) >> first.start, type)
-    if bits >= 8:
+    if bits == 16:  # Given a vector of two of which it sees only one used, LLVM 22 can abort.
+        return e.ptx("mov.b32 $0, {$1, $2};", [I32], values, effects="none")[0]
+    if bits == 8:
         return builder.bitcast(vector(builder, values), type)
     word: Integer = 0
     for position, value in enumerate(values):
@@ -100,7 +102,9 @@ def _fields(e: Emitter, word: ir.Value, dtype: DType) -> Iterator[ir.Value]:
     stored, count = I8 if dtype == BOOL else register_type(dtype), word.type.width // bits
     if count == 1:
         values = [builder.bitcast(word, stored)]
-    elif bits >= 8:
+    elif bits == 16:
+        values = e.ptx("mov.b32 {$0, $1}, $2;", [stored] * 2, [word], effects="none")
+    elif bits == 8:
         values = elements(builder, builder.bitcast(word, ir.VectorType(stored, count)))
     else:
         values = [e.value(e.word(word) >> position * bits & 15, I8) for position in range(count)]

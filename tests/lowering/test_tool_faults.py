@@ -40,6 +40,14 @@ def test_the_least_integer_wraps_before_it_is_compared(function, dtype):
     assert_same(run(body, spec((128,), bool), x, y), function(x) <= y)
 
 
+def test_an_odd_number_of_halves_as_bytes():
+    def body(out):
+        v = mg.iota(7, 0, f16)
+        out[...] = mg.where(v != v, 1, v).bitcast(np.uint8).to_layout(mg.Layout(lanes=[(1,), *[(0,)] * 4]))
+
+    assert_same(run(body, spec((14,), np.uint8)), np.arange(7, dtype=f16).view(np.uint8))
+
+
 def test_sums_of_pairs_of_16_bit_integers():
     layout = mg.Layout(lanes=[(0, 1), (0, 2), (1, 0), (2, 0), (8, 0)], warps=[(0, 4), (4, 0)])
 
