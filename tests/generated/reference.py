@@ -139,7 +139,9 @@ def fma(*operands):
 
 def in_float64(function, *arrays):
     """Far more exact than a kernel, and no float32 is subnormal there."""
-    return _flat(function, *np.broadcast_arrays(*(x.astype(np.float64) for x in arrays)))
+    wide = (x.astype(np.float64) for x in arrays)
+    quiet = (np.where(np.isnan(x), np.nan, x) for x in wide)  # C's `pow(1, x)` is 1 only for a quiet NaN.
+    return _flat(function, *np.broadcast_arrays(*quiet))
 
 
 def bitcast(x, dtype):
