@@ -38,7 +38,7 @@ from mosaicgpu.dtypes import (
 from mosaicgpu.lowering.scalars import FUNCTIONS, overloaded
 from mosaicgpu.nvvm import types
 from mosaicgpu.nvvm.emitter import Emitter
-from mosaicgpu.nvvm.packing import in_groups, pack, unpack
+from mosaicgpu.nvvm.packing import elements, in_groups, pack, unpack
 from mosaicgpu.nvvm.types import constant, register_type
 from mosaicgpu.nvvm.words import Integer
 from mosaicgpu.targets import Target
@@ -146,7 +146,7 @@ def _bytes_to_halves(e: Emitter, old: DType, new: DType, values: Registers) -> R
             top = spread & 0x00800080
             bias = top | 0x43004300 if old == I8 else (top ^ 0x00800080) * 0x86  # 128 or 256; if unsigned, 128 or 0.
             result = e.builder.fsub(halves(spread & ~0x00800080), halves(bias))
-        results += unpack(e, [e.builder.bitcast(result, types.I32)], new)
+        results += elements(e.builder, result)
     return results
 
 

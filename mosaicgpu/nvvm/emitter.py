@@ -169,8 +169,7 @@ class Emitter:
         signature = ir.FunctionType(returned, [value.type for value in inputs])
         escaped = "".join(c if c.isprintable() and c not in '"\\' else f"\\{ord(c):02X}" for c in text)
         code = ir.InlineAsm(signature, escaped, ",".join(constraints), side_effect=not pure)
-        call = self.builder.call(code, inputs)
-        call.attributes = _Attributes("nounwind" + " willreturn memory(none)" * pure + " convergent" * convergent)
+        call = self.builder.call(code, inputs, attrs=("nounwind", *["readnone"] * pure, *["convergent"] * convergent))
         values = [call] if len(outputs) == 1 else [self.builder.extract_value(call, i) for i in range(len(outputs))]
         return [self.builder.trunc(v, I8) if type == I8 else v for v, type in zip(values, results, strict=True)]
 

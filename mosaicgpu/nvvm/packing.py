@@ -75,6 +75,11 @@ def reinterpreted(e: Emitter, dtype: DType, values: Sequence[ir.Value]) -> Seque
     return opaque(e, dtype, values) if dtype in (F16, BF16) else values
 
 
+def _is_vector(word: ir.IntType, bits: int) -> bool:
+    """Whether to show LLVM a word's fields as a vector. LLVM 22 aborts on widening two bytes that were a half."""
+    return bits >= 8 and word.width >= 32
+
+
 def _word(e: Emitter, values: Sequence[ir.Value], dtype: DType, type: ir.IntType) -> ir.Value:
     builder, bits = e.builder, bit_width(dtype)
     if dtype == BOOL:
@@ -87,9 +92,7 @@ def _word(e: Emitter, values: Sequence[ir.Value], dtype: DType, type: ir.IntType
         starts = range(first.start, first.start + type.width, bits)
         if list(map(e.unpacked.get, values)) == [(source, range(start, start + bits)) for start in starts]:
             return e.value(e.word(source) >> first.start, type)
-    if bits == 16:  # Given a vector of two of which it sees only one used, LLVM 22 can abort.
-        return e.ptx("mov.b32 $0, {$1, $2};", [I32], values, effects="none")[0]
-    if bits == 8:
+    if _is_vector(type, bits):
         return builder.bitcast(vector(builder, values), type)
     word: Integer = 0
     for position, value in enumerate(values):
@@ -102,12 +105,10 @@ def _fields(e: Emitter, word: ir.Value, dtype: DType) -> Iterator[ir.Value]:
     stored, count = I8 if dtype == BOOL else register_type(dtype), word.type.width // bits
     if count == 1:
         values = [builder.bitcast(word, stored)]
-    elif bits == 16:
-        values = e.ptx("mov.b32 {$0, $1}, $2;", [stored] * 2, [word], effects="none")
-    elif bits == 8:
+    elif _is_vector(word.type, bits):
         values = elements(builder, builder.bitcast(word, ir.VectorType(stored, count)))
     else:
-        values = [e.value(e.word(word) >> position * bits & 15, I8) for position in range(count)]
+        values = [e.value(e.word(word) >> position * bits & (1 << bits) - 1, I8) for position in range(count)]
     for position, value in enumerate(values):
         if count > 1:
             e.unpacked[value] = word, range(position * bits, (position + 1) * bits)

@@ -20,14 +20,13 @@ from mosaicgpu.nvvm.types import I32, I64, constant, register_type
 
 
 def _elementwise(name: str, context: Context, op: Op, *operands: FragmentedArray) -> FragmentedArray:
-    e, dtype, (first, *others) = context.emitter, operands[0].type.dtype, operands
-    function = functools.partial(FUNCTIONS[name], e, dtype)
-    if name not in PAIRED or dtype not in (F16, BF16) or len(first.registers) == 1:
+    builder, (first, *others) = context.emitter.builder, operands
+    function = functools.partial(FUNCTIONS[name], context.emitter, first.type.dtype)
+    if name not in PAIRED or first.type.dtype not in (F16, BF16) or len(first.registers) == 1:
         return first.map(op.result.array, function, *others)
 
     def on_pairs(*pairs: Sequence[ir.Value]) -> list[ir.Value]:
-        vectors = (e.builder.bitcast(pack(e, pair, dtype)[0], ir.VectorType(register_type(dtype), 2)) for pair in pairs)
-        return unpack(e, [e.builder.bitcast(function(*vectors), I32)], dtype)
+        return elements(builder, function(*(vector(builder, pair) for pair in pairs)))
 
     return map_distinct(op.result.array, functools.partial(in_groups, 2, on_pairs), *operands)
 
