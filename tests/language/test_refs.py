@@ -134,7 +134,7 @@ def test_the_simulator_checks_run_time_indices(simulated, access, message):
         (lambda x, out, s: x[::2], "step 1"),  # <-
         (lambda x, out, s: x[3:3], "is empty"),  # <-
         (lambda x, out, s: x[mg.block_index(0) :], "mg.ds"),  # <-
-        (lambda x, out, s: x[x[0, 0]], "must be an integer scalar"),  # <-
+        (lambda x, out, s: x[mg.ds(x[0, 0], 2)], "must be an integer scalar"),  # <-
         (lambda x, out, s: x[1.5], "not 1.5"),  # <-
         (lambda x, out, s: x.at[:2][mg.ds(1, 2)], "1:3 is outside axis 0"),  # <-
         (lambda x, out, s: s[:, 32:96], "`tile` cannot be sliced so.*cuts across the tiles of 64"),  # <-
