@@ -63,11 +63,7 @@ def map_words(
 
 def opaque(e: Emitter, dtype: DType, values: Sequence[ir.Value], *, ordered: bool = False) -> list[ir.Value]:
     """The same values, through moves that LLVM cannot see into and that ptxas removes."""
-
-    def move(word: ir.Value) -> ir.Value:
-        return e.ptx(f"mov.b{word.type.width} $0, $1;", [word.type], [word], effects="order" if ordered else "none")[0]
-
-    return map_words(e, dtype, move, values)
+    return map_words(e, dtype, lambda word: _moved(e, word, ordered=ordered), values)
 
 
 def reinterpreted(e: Emitter, dtype: DType, values: Sequence[ir.Value]) -> Sequence[ir.Value]:
@@ -75,9 +71,8 @@ def reinterpreted(e: Emitter, dtype: DType, values: Sequence[ir.Value]) -> Seque
     return opaque(e, dtype, values) if dtype in (F16, BF16) else values
 
 
-def _is_vector(word: ir.IntType, bits: int) -> bool:
-    """Whether to show LLVM a word's fields as a vector. LLVM 22 aborts on widening two bytes that were a half."""
-    return bits >= 8 and word.width >= 32
+def _moved(e: Emitter, word: ir.Value, *, ordered: bool = False) -> ir.Value:
+    return e.ptx(f"mov.b{word.type.width} $0, $1;", [word.type], [word], effects="order" if ordered else "none")[0]
 
 
 def _word(e: Emitter, values: Sequence[ir.Value], dtype: DType, type: ir.IntType) -> ir.Value:
@@ -92,7 +87,7 @@ def _word(e: Emitter, values: Sequence[ir.Value], dtype: DType, type: ir.IntType
         starts = range(first.start, first.start + type.width, bits)
         if list(map(e.unpacked.get, values)) == [(source, range(start, start + bits)) for start in starts]:
             return e.value(e.word(source) >> first.start, type)
-    if _is_vector(type, bits):
+    if bits >= 8:
         return builder.bitcast(vector(builder, values), type)
     word: Integer = 0
     for position, value in enumerate(values):
@@ -105,10 +100,12 @@ def _fields(e: Emitter, word: ir.Value, dtype: DType) -> Iterator[ir.Value]:
     stored, count = I8 if dtype == BOOL else register_type(dtype), word.type.width // bits
     if count == 1:
         values = [builder.bitcast(word, stored)]
-    elif _is_vector(word.type, bits):
-        values = elements(builder, builder.bitcast(word, ir.VectorType(stored, count)))
+    elif bits >= 8:
+        # LLVM 22 aborts on widening a vector of two bytes, if it can see that they were a half.
+        hidden = _moved(e, word) if word.type.width == 16 else word
+        values = elements(builder, builder.bitcast(hidden, ir.VectorType(stored, count)))
     else:
-        values = [e.value(e.word(word) >> position * bits & (1 << bits) - 1, I8) for position in range(count)]
+        values = [e.value(e.word(word) >> position * bits & 15, I8) for position in range(count)]
     for position, value in enumerate(values):
         if count > 1:
             e.unpacked[value] = word, range(position * bits, (position + 1) * bits)
