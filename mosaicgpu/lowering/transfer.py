@@ -19,6 +19,9 @@ from mosaicgpu.nvvm import matrices, memory, threads
 from mosaicgpu.nvvm.packing import pack, unpack, word_types
 from mosaicgpu.nvvm.types import I8
 
+# So few are not worth a branch, and LLVM's time is quadratic in the number of branches on one condition.
+PREDICATED_STORES = 4
+
 
 def load(
     context: Context,
@@ -48,7 +51,11 @@ def store(context: Context, site: Site, array: FragmentedArray, mask: Fragmented
     if site.memory.bits < 8 and not (whole_vectors and len(plan.offsets) > 1):
         _store_half_bytes(context, site, array, plan, mask)
         return
-    with e.when(context.is_owner(layout)):
+    owner = context.is_owner(layout)
+    if whole_vectors and plan.kind == "vector" and len(plan.corners) <= PREDICATED_STORES:
+        _store(context, site, array, plan, mask, owner)
+        return
+    with e.when(owner):
         if mask is None or whole_vectors:
             _store(context, site, array, plan, mask)
             return
@@ -106,10 +113,18 @@ def _load_words(
     return words
 
 
-def _store(context: Context, site: Site, array: FragmentedArray, plan: Transfer, mask: FragmentedArray | None) -> None:
+def _store(
+    context: Context,
+    site: Site,
+    array: FragmentedArray,
+    plan: Transfer,
+    mask: FragmentedArray | None,
+    active: ir.Value | None = None,
+) -> None:
     e = context.emitter
     for place in places(context, site, plan):
-        words, predicate = _words_at(context, array, plan, place.corner), predicate_at(mask, place.corner)
+        words = _words_at(context, array, plan, place.corner)
+        predicate = both(e.builder, active, predicate_at(mask, place.corner))
         if plan.kind != "vector":
             matrices.store(e, place.pointer, words, transposed=plan.kind != "matrix")
         else:
