@@ -10,6 +10,7 @@ import numpy as np
 
 from mosaicgpu.sim.lanes import WARP_SIZE, Array, flags_of, mask_of, poisoned_bytes
 from mosaicgpu.sim.memory import Region
+from mosaicgpu.sim.reductions import Reduction
 from mosaicgpu.sim.syntax import Origin
 
 Operation = TypeVar("Operation")
@@ -37,41 +38,51 @@ class Pieces:
         filled.reshape(-1, self.unit)[self.inside] = data.reshape(-1, self.unit)
         return filled
 
-    def write(self, data: Array) -> None:
+    def write(self, data: Array, reduction: Reduction | None = None) -> None:
         if self.inside is not None:
             data = data.reshape(-1, self.unit)[self.inside].reshape(-1)
-        self.region.write(self.offsets, self.unit, data)
+        if reduction is None:
+            self.region.write(self.offsets, self.unit, data)
+            return
+        offsets, rows = self.offsets, data.reshape(-1, self.unit)
+        while offsets.size:  # Pieces that share a place take turns.
+            places, first = np.unique(offsets, return_index=True)
+            self.region.write(places, self.unit, reduction(self.region.read(places, self.unit), rows[first].ravel()))
+            offsets, rows = np.delete(offsets, first), np.delete(rows, first, axis=0)
 
 
 class BulkLoad:
-    """A copy into shared memory that reports to an mbarrier. Until it lands, its destination holds poison."""
+    """A copy into shared memory that reports to an mbarrier. Until it lands, what it will overwrite holds poison."""
 
-    def __init__(self, source: Pieces, destination: Pieces, origin: Origin) -> None:
+    def __init__(self, source: Pieces, destination: Pieces, origin: Origin, reduction: Reduction | None) -> None:
         self.source = source
         self.destination = destination
         self.origin = origin
-        destination.write(poisoned_bytes(destination.size))
+        self._reduction = reduction
+        if reduction is None:
+            destination.write(poisoned_bytes(destination.size))
 
     def land(self) -> int:
         """Returns the number of bytes delivered."""
-        self.destination.write(self.source.read())
+        self.destination.write(self.source.read(), self._reduction)
         return self.destination.size
 
 
 class BulkStore:
     """A copy out of shared memory. Its read and its write are waited for separately."""
 
-    def __init__(self, source: Pieces, destination: Pieces, origin: Origin) -> None:
+    def __init__(self, source: Pieces, destination: Pieces, origin: Origin, reduction: Reduction | None) -> None:
         self.source = source
         self.destination = destination
         self.origin = origin
+        self._reduction = reduction
         self._data = np.empty(0, np.uint8)
 
     def read(self) -> None:
         self._data = self.source.read()
 
     def write(self) -> None:
-        self.destination.write(self._data)
+        self.destination.write(self._data, self._reduction)
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,11 @@ def _exit_block(block: Block) -> None:
         for load in barrier.loads:
             hint = f"wait on {barrier} before the block exits, and count each load among its arrivals."
             _refuse_exit(block, load, "load into", load.destination, hint)
+    for barrier in (barrier for peer in block.cluster.blocks for barrier in peer.mbarriers.values()):
+        for load in barrier.loads:
+            if load.source.region is block.shared:
+                hint = f"keep the block alive until {barrier.block} has waited on {barrier}."
+                _refuse_exit(block, load, "copy from", load.source, hint)
     for warp in block.warps:
         for store in warp.unread_stores:
             _refuse_exit(block, store, "store from", store.source, "commit the store and wait until it has been read.")

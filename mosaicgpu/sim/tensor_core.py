@@ -14,15 +14,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mosaicgpu.sim.descriptors import SharedMatrix
+from mosaicgpu.sim.dot_products import ACCUMULATOR_DTYPES, OPERAND_BITS, multiply_add, operand_values
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.floats import FORMATS
 from mosaicgpu.sim.lanes import UNSIGNED, WARP_SIZE, Array, poisoned_bytes
 from mosaicgpu.sim.memory import Region
 
 WARPS_PER_GROUP = 4
 ROWS_PER_WARP = 16
-OPERAND_BITS = {"f16": 16, "bf16": 16, "tf32": 32, "e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8}
-_ACCUMULATOR_DTYPES = {"f32": np.float32, "f16": np.float16, "s32": np.int32}
 
 
 @dataclass(frozen=True)
@@ -51,20 +49,18 @@ class Accumulator:
         self._matrix: Array | None = None
         # A lane holds two adjacent columns in rows g and g + 8 of each block of 8 columns. With axes named (block,
         # half, g, lane % 4, column), a pair of f16 shares a register and wider types take one each.
-        self._dtype = _ACCUMULATOR_DTYPES[d_type]
+        self._dtype = ACCUMULATOR_DTYPES[d_type]
         if d_type == "f16":
             self._register_shape, self._to_matrix = (-1, 2, 8, 4, 2), (1, 2, 0, 3, 4)
         else:
             self._register_shape, self._to_matrix = (-1, 2, 2, 8, 4), (1, 3, 0, 4, 2)
 
-    def add(self, product: Array, keeps: bool, saturates: bool) -> None:
-        if keeps:
-            if self._matrix is None:
-                self._matrix = self._as_matrix(np.concatenate(self._initial)).reshape(ROWS_PER_WARP, -1)
-            product = product + self._matrix
-        if saturates:
-            product = product.clip(-(1 << 31), (1 << 31) - 1)
-        self._matrix = product.astype(self._dtype, copy=False)
+    def add(self, form: Form, a: Array, b: Array, *, keeps: bool) -> None:
+        if not keeps:
+            self._matrix = np.zeros((ROWS_PER_WARP, form.n), self._dtype)
+        elif self._matrix is None:
+            self._matrix = self._as_matrix(np.concatenate(self._initial)).reshape(ROWS_PER_WARP, -1)
+        self._matrix = multiply_add(a, b, self._matrix, saturates=form.saturates)
         self.unretired -= 1
         if not self.unretired:
             self._as_matrix(self.storage)[...] = self._matrix.reshape(2, 8, -1, 4, 2)
@@ -137,12 +133,11 @@ class Product:
     b: SharedMatrix
     shares: dict[int, Share] = field(default_factory=dict)  # By the warp's place in the group.
 
-    def multiply(self) -> Array:
+    def operands(self) -> tuple[Array, Array]:
         form = self.form
         raw = UNSIGNED[OPERAND_BITS[form.a_type]]
-        a = self._a_from_registers().view(raw) if self.a is None else self.a.read(raw)
-        product = _numbers(a, form.a_type) @ _numbers(self.b.read(raw), form.b_type).T
-        return -product if form.negated else product
+        a = operand_values(self._a_from_registers() if self.a is None else self.a.read(raw), form.a_type)
+        return -a if form.negated else a, operand_values(self.b.read(raw), form.b_type)
 
     def _a_from_registers(self) -> Array:
         """A lane's four registers lie in rows g and g + 8, first in the lower half of K and then in the upper."""
@@ -184,17 +179,10 @@ class Warpgroup:
     def retire(self, count: int) -> None:
         while self._retired < count:
             product = self._products.popleft()
-            for place, rows in enumerate(product.multiply().reshape(WARPS_PER_GROUP, ROWS_PER_WARP, -1)):
+            a, b = product.operands()
+            for place, rows in enumerate(a.reshape(WARPS_PER_GROUP, ROWS_PER_WARP, -1)):
                 share = product.shares[place]
-                share.accumulator.add(rows, share.keeps_accumulator, product.form.saturates)
+                share.accumulator.add(product.form, rows, b, keeps=share.keeps_accumulator)
                 if not share.accumulator.unretired:
                     self.queues[place].forget(share.accumulator)
             self._retired += 1
-
-
-def _numbers(raw: Array, ptx_type: str) -> Array:
-    if ptx_type in ("s8", "u8"):
-        return (raw.view(np.int8) if ptx_type == "s8" else raw).astype(np.int64)
-    if ptx_type == "tf32":  # The tensor cores ignore the low 13 bits.
-        return (raw & np.uint32(0xFFFFE000)).view(np.float32)
-    return FORMATS[ptx_type].decode(raw)

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from mosaicgpu.errors import SimulationError
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.lanes import Array
+from mosaicgpu.sim.lanes import TYPE_BITS, Array
 
 TENSOR_MAP_BYTES = 128
 MAX_RANK = 5
@@ -29,9 +29,17 @@ ENCODING = np.dtype(
         "itemsize": TENSOR_MAP_BYTES,
     }
 )
-_ITEM_SIZE_OF_ELEMTYPE = {0: 1, 1: 2, 2: 4, 3: 4, 4: 8, 5: 8, 6: 2, 7: 4, 9: 8, 10: 2}
-_FLOAT_ELEMTYPES = {"float16": 6, "float32": 7, "float64": 9, "bfloat16": 10}
-_UNSIGNED_ELEMTYPES = {1: 0, 2: 1, 4: 2, 8: 4}
+# In the order of their codes in `tensormap.replace`. The codes after these convert to tf32 or unpack narrow types.
+_ELEMENTS = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32.ftz", "f64", "bf16")
+_ELEMENT_OF_DTYPE = {
+    **{f"int{bits}": f"s{bits}" for bits in (32, 64)},
+    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+    "bfloat16": "bf16",
+}
+
+
+def _size_of(element: str) -> int:
+    return TYPE_BITS[element.removesuffix(".ftz")] // 8
 
 
 @dataclass(frozen=True)
@@ -41,9 +49,13 @@ class Tiling:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     box: tuple[int, ...]
-    item_size: int
+    element: str
     swizzle: int
     nan_fill: bool
+
+    @property
+    def item_size(self) -> int:
+        return _size_of(self.element)
 
     @property
     def span(self) -> int:
@@ -56,6 +68,8 @@ class Tiling:
 
     def validate(self) -> None:
         """The rules of `cuTensorMapEncodeTiled`."""
+        if self.nan_fill and "f" not in self.element:
+            raise Fault("nan_fill needs a floating-point type of 16 bits or more")
         if not 1 <= len(self.shape) <= MAX_RANK:
             raise Fault(f"its rank is {len(self.shape)}, outside 1 to {MAX_RANK}")
         if len(self.box) != len(self.shape):
@@ -82,6 +96,7 @@ class TensorMap:
 
     Args:
         array: An array or strided view of rank 1 to 5 whose last axis is contiguous. Stores write it in place.
+            Its dtype decides how a reduction treats its elements.
         box: The shape that one copy moves, outermost dimension first.
         swizzle: The width in bytes of the shared-memory swizzle: 0 (none), 32, 64 or 128.
         nan_fill: Whether elements outside the array load as NaN, not zero.
@@ -94,12 +109,11 @@ class TensorMap:
         self.array = array
         # NumPy is free to give any stride to an axis of one element.
         strides = (*array.strides[:-1], array.itemsize) if array.shape[-1:] == (1,) else array.strides
-        self._tiling = Tiling(array.shape, strides, tuple(map(int, box)), array.itemsize, swizzle, nan_fill)
+        element = _ELEMENT_OF_DTYPE.get(array.dtype.name, f"u{8 * array.itemsize}")
+        self._tiling = Tiling(array.shape, strides, tuple(map(int, box)), element, swizzle, nan_fill)
         try:
-            if array.itemsize not in _UNSIGNED_ELEMTYPES:
+            if element not in _ELEMENTS:
                 raise Fault(f"an element has {array.itemsize} bytes, not 1, 2, 4 or 8")
-            if nan_fill and array.dtype.name not in _FLOAT_ELEMTYPES:
-                raise Fault("nan_fill needs a floating-point type of 16 bits or more")
             self._tiling.validate()
         except Fault as fault:
             raise SimulationError(f"invalid tensor map of {array.dtype}{list(array.shape)}: {fault.message}") from None
@@ -118,7 +132,7 @@ class TensorMap:
         record["box_dim"][:rank] = tiling.box[::-1]
         record["element_stride"][:rank] = 1
         record["rank"] = rank - 1
-        record["elemtype"] = _FLOAT_ELEMTYPES.get(self.array.dtype.name, _UNSIGNED_ELEMTYPES[tiling.item_size])
+        record["elemtype"] = _ELEMENTS.index(tiling.element)
         record["swizzle_mode"] = SWIZZLE_WIDTHS.index(tiling.swizzle)
         record["fill_mode"] = tiling.nan_fill
         return record.tobytes()
@@ -128,15 +142,15 @@ class TensorMap:
 def decode_tensor_map(encoded: bytes) -> tuple[int, Tiling]:
     """The global address and the tiling in the 128 bytes that a copy names."""
     record = np.frombuffer(encoded, ENCODING)[0]
-    rank, item_size = int(record["rank"]) + 1, _ITEM_SIZE_OF_ELEMTYPE.get(int(record["elemtype"]))
+    rank, code = int(record["rank"]) + 1, int(record["elemtype"])
     plain = not record["interleave_layout"] and (record["element_stride"][:rank] == 1).all()
-    if rank > MAX_RANK or item_size is None or record["swizzle_mode"] >= len(SWIZZLE_WIDTHS) or not plain:
+    if rank > MAX_RANK or code >= len(_ELEMENTS) or record["swizzle_mode"] >= len(SWIZZLE_WIDTHS) or not plain:
         raise Fault("the operand is not a tensor map, or one with interleaving, element strides or a converting type")
     tiling = Tiling(
         shape=tuple(extent or 1 << 32 for extent in record["global_dim"][:rank][::-1].tolist()),
-        strides=(*record["global_stride"][: rank - 1][::-1].tolist(), item_size),
+        strides=(*record["global_stride"][: rank - 1][::-1].tolist(), _size_of(_ELEMENTS[code])),
         box=tuple(record["box_dim"][:rank][::-1].tolist()),
-        item_size=item_size,
+        element=_ELEMENTS[code],
         swizzle=SWIZZLE_WIDTHS[record["swizzle_mode"]],
         nan_fill=bool(record["fill_mode"]),
     )

@@ -82,3 +82,12 @@ def init_barrier(barrier="%smem", count=1):
 
 
 CLUSTER_SYNC = "barrier.cluster.arrive; barrier.cluster.wait;"
+TILE = "%smem+1024"
+FINISH_STORES = "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
+
+
+def fill_tile(array):
+    """One thread copies as many bytes as the array has from %arg0 to the tile."""
+    return f"""{init_barrier("%smem+512")} mbarrier.arrive.expect_tx.shared.b64 _, [%smem+512], {array.nbytes};
+        cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [{TILE}], [%arg0], {array.nbytes}, [%smem+512];
+        {wait("%smem+512")}"""

@@ -7,10 +7,7 @@ import pytest
 
 from mosaicgpu.errors import DeadlockError, SimulationError
 from mosaicgpu.sim import TensorMap
-from tests.sim.kernels import CLUSTER_SYNC, init_barrier, per_thread, run, wait
-
-TILE = "%smem+1024"
-FINISH_STORES = "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
+from tests.sim.kernels import CLUSTER_SYNC, FINISH_STORES, TILE, init_barrier, per_thread, run, wait
 
 
 def operand(argument, corner):

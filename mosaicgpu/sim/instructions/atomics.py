@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from mosaicgpu.sim.addressing import load, store
 from mosaicgpu.sim.closures import Run
 from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.floats import extreme, format_of
-from mosaicgpu.sim.instructions.collective import REDUCTIONS
 from mosaicgpu.sim.instructions.floating import HALF_TYPES
 from mosaicgpu.sim.instructions.hints import SCOPES, operands_before_policy
-from mosaicgpu.sim.lanes import TYPE_BITS, UNSIGNED, WARP_SIZE, Array, integer_dtype
+from mosaicgpu.sim.lanes import TYPE_BITS, UNSIGNED, WARP_SIZE, Array
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.memory import FIRST_BUFFER_WINDOW, WINDOW_BITS, WINDOW_OF_SPACE
+from mosaicgpu.sim.reductions import Update, updater
 
-# From what memory holds and the instruction's inputs to what memory will hold: raw bits, a row for each lane.
-Update = Callable[..., Array]
-
-_ON_INTEGERS: dict[str, Callable[..., Any]] = {
-    **REDUCTIONS,
-    "exch": lambda old, new: new,
-    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
-    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
-}
 _SCALAR_TYPES = {
     "add": ("u32", "s32", "u64", "f32", "f64", *HALF_TYPES),
     **dict.fromkeys(("min", "max"), ("u32", "s32", "u64", "s64")),
@@ -59,7 +45,7 @@ def _atomic(d: Decoder) -> Run:
     address = d.address(operands[0], space)
     inputs = [[d.source(name, kind) for name in d.vector(operand, count)] for operand in operands[1:]]
     # The L2's f32 adder flushes subnormals, and shared memory's does not.
-    in_global, in_shared = _update(operation, kind, flushes=kind == "f32"), _update(operation, kind, flushes=False)
+    in_global, in_shared = updater(operation, kind, flushes=kind == "f32"), updater(operation, kind, flushes=False)
 
     def run(warp: Warp) -> None:
         addresses, lanes, found = address(warp), warp.lanes, np.zeros((count, WARP_SIZE), raw)
@@ -76,22 +62,6 @@ def _atomic(d: Decoder) -> Run:
             warp.registers[slot] = value
 
     return run
-
-
-def _update(operation: str, kind: str, *, flushes: bool) -> Update:
-    if "f" not in kind:
-        function, dtype = _ON_INTEGERS[operation], integer_dtype(kind)
-        if kind[0] != "s":
-            return function
-        return lambda old, value: function(old.view(dtype), value.view(dtype)).view(old.dtype)
-    form = format_of(kind)
-    flush = form.flush if flushes else np.asarray
-
-    def update(old: Array, value: Array) -> Array:
-        a, b = form.decode(flush(old.view(form.raw))), form.decode(flush(value.view(form.raw)))
-        return flush(form.encode(a + b if operation == "add" else extreme(operation, a, b))).view(old.dtype)
-
-    return update
 
 
 def _are_global(space: str, addresses: Array, lanes: Array, *, allows_shared: bool) -> Array:

@@ -25,17 +25,10 @@ from mosaicgpu.sim.lanes import (
     splat,
 )
 from mosaicgpu.sim.machine import Warp
+from mosaicgpu.sim.reductions import REDUCTIONS
 from mosaicgpu.sim.syntax import Operand
 
 _LANE_BITS = (1 << LANE_IDS).astype(np.uint32)
-REDUCTIONS = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 
 
 def _member_slot(d: Decoder, operand: Operand) -> int:

@@ -7,21 +7,13 @@ import re
 from mosaicgpu.sim.closures import Outcome, Run, no_effect
 from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.descriptors import K_BYTES
+from mosaicgpu.sim.dot_products import OPERAND_BITS, PARTNERS
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import ALL_LANES, mask_of
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.reports import numbered
-from mosaicgpu.sim.tensor_core import OPERAND_BITS, WARPS_PER_GROUP, Form, Share
+from mosaicgpu.sim.tensor_core import WARPS_PER_GROUP, Form, Share
 from mosaicgpu.sim.waits import Reason, Wait
-
-# For each type of A: the types of D, and the types of B.
-_PARTNERS = {
-    "f16": (("f16", "f32"), ("f16",)),
-    "bf16": (("f32",), ("bf16",)),
-    "tf32": (("f32",), ("tf32",)),
-    **dict.fromkeys(("e4m3", "e5m2"), (("f16", "f32"), ("e4m3", "e5m2"))),
-    **dict.fromkeys(("s8", "u8"), (("s32",), ("s8", "u8"))),
-}
 
 
 def _aligned(d: Decoder) -> None:
@@ -35,10 +27,10 @@ def _shape_and_types(d: Decoder) -> tuple[int, str, str, str]:
     if shape is None:
         raise Fault(f"unknown form {d.statement.opcode}: it needs a shape .m64nNkK")
     d.choice(shape[0])
-    d_type, a_type = d.choice("f16", "f32", "s32"), d.choice(*_PARTNERS)
-    b_type, n, k = d.choice(*_PARTNERS[a_type][1]), int(shape[1]), int(shape[2])
+    d_type, a_type = d.choice("f16", "f32", "s32"), d.choice(*PARTNERS)
+    b_type, n, k = d.choice(*PARTNERS[a_type][1]), int(shape[1]), int(shape[2])
     step = 16 if d_type == "s32" and n > 32 else 8
-    if d_type not in _PARTNERS[a_type][0] or k * OPERAND_BITS[a_type] != 8 * K_BYTES or n % step or not 8 <= n <= 256:
+    if d_type not in PARTNERS[a_type][0] or k * OPERAND_BITS[a_type] != 8 * K_BYTES or n % step or not 8 <= n <= 256:
         raise Fault(f"there is no wgmma of shape {shape[0]} from {a_type} into {d_type}")
     return n, d_type, a_type, b_type
 
