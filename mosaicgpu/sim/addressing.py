@@ -36,6 +36,19 @@ def store(warp: Warp, space: str, addresses: Array, size: int, lanes: Array, dat
         data = data[offsets.size * size :]
 
 
+def check_loads(warp: Warp, space: str, addresses: Array, size: int, alignment: int, lanes: Array) -> None:
+    """Raises unless `size` bytes may be read at each address."""
+    region, offset = locate(warp, space, int(addresses[0]))
+    offsets = addresses - (int(addresses[0]) - offset)
+    for index in np.flatnonzero((offsets < 0) | (offsets > region.size - size) | (offsets % alignment != 0)):
+        try:
+            region, offset = locate(warp, space, int(addresses[index]))
+            region.check("load", offset, size, alignment)
+        except Fault as fault:
+            fault.lane = int(lanes[index])
+            raise
+
+
 def load_string(warp: Warp, lane: int, address: int, limit: int | None = None) -> bytes:
     """The bytes at a generic address, up to a zero or the limit."""
     region, offset = locate(warp, "generic", address)
@@ -99,6 +112,7 @@ def _places(
     warp: Warp, space: str, addresses: Array, size: int, lanes: Array, writes: bool
 ) -> Iterator[tuple[Region, Array]]:
     """Checked offsets for the addresses, in their order: all at once if they share a region, else one by one."""
+    warp.accesses += 1
     first = int(addresses[0])
     region, offset = locate(warp, space, first)
     offsets = addresses - (first - offset)

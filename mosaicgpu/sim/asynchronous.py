@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from mosaicgpu.sim.lanes import WARP_SIZE, Array, flags_of, mask_of, poisoned_bytes
-from mosaicgpu.sim.memory import Region
+from mosaicgpu.sim.memory import Pin, Region
 from mosaicgpu.sim.reductions import Reduction
 from mosaicgpu.sim.syntax import Origin
 
@@ -54,16 +54,29 @@ class Pieces:
 class BulkLoad:
     """A copy into shared memory that reports to an mbarrier. Until it lands, what it will overwrite holds poison."""
 
-    def __init__(self, source: Pieces, destination: Pieces, origin: Origin, reduction: Reduction | None) -> None:
+    def __init__(
+        self,
+        source: Pieces,
+        destination: Pieces,
+        origin: Origin,
+        reduction: Reduction | None,
+        *,
+        pin: Pin | None = None,
+        kind: str = "TMA load",
+    ) -> None:
         self.source = source
         self.destination = destination
         self.origin = origin
+        self.kind = kind
         self._reduction = reduction
+        self._pin = pin
         if reduction is None:
             destination.write(poisoned_bytes(destination.size))
 
     def land(self) -> int:
         """Returns the number of bytes delivered."""
+        if self._pin is not None:
+            self._pin.release()
         self.destination.write(self.source.read(), self._reduction)
         return self.destination.size
 
@@ -85,7 +98,7 @@ class BulkStore:
         self.destination.write(self._data, self._reduction)
 
 
-@dataclass(frozen=True)
+@dataclass
 class LaneCopy:
     """A `cp.async`: each lane copies `lengths` bytes to shared memory, and pads them with zeros to `size`."""
 
@@ -93,6 +106,7 @@ class LaneCopy:
     destinations: Array
     lengths: Array
     size: int
+    in_flight: int  # The lanes whose bytes have yet to land.
 
 
 class CommitGroups(Generic[Operation]):
@@ -107,6 +121,10 @@ class CommitGroups(Generic[Operation]):
 
     def add(self, operation: Operation, lanes: int) -> None:
         self._entries.append((operation, lanes, self._committed))
+
+    def keep(self, wanted: Callable[[Operation], bool]) -> None:
+        """Forgets the others, which have been completed in some other way than by waiting for their group."""
+        self._entries = [entry for entry in self._entries if wanted(entry[0])]
 
     def commit(self, lanes: int) -> None:
         self._committed = self._committed + flags_of(lanes)

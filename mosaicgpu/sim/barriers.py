@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -27,6 +27,7 @@ class MBarrier:
         self.transaction_bytes = 0
         self.phase = 0
         self.loads: deque[BulkLoad] = deque()
+        self._late_arrivals: deque[tuple[Callable[[], None], int]] = deque()  # What each count of them waits for.
         if not 1 <= count <= _MAX_COUNT:
             raise Fault(f"{self} is given an arrival count of {count}, outside 1 to {_MAX_COUNT}")
 
@@ -50,19 +51,38 @@ class MBarrier:
         self._complete_phase_if_due()
         return phase
 
+    def arrive_after(self, work: Callable[[], None], count: int, *, increments: bool) -> None:
+        """Queues arrivals that follow some asynchronous work. If it `increments`, they only hold the phase open."""
+        self.land_needed_loads()
+        self.pending += count if increments else 0
+        if self.pending > _MAX_COUNT:
+            raise Fault(f"{self} is left with {self.pending} arrivals pending; it holds at most {_MAX_COUNT}")
+        self._late_arrivals.append((work, count))
+
     def has_completed(self, parity: int) -> bool:
         """Whether the latest phase of this parity is over. Asking is what makes loads land."""
         if self.phase & 1 == parity:
             self.land_needed_loads()
         return self.phase & 1 != parity
 
+    @property
+    def has_work_in_flight(self) -> bool:
+        return bool(self.loads or (self._late_arrivals and self.pending))
+
     def land_needed_loads(self) -> None:
         """Lands loads for as long as nothing else holds the phase up."""
-        while self.loads and not self.pending:
+        while self.has_work_in_flight and self.pending <= sum(count for _, count in self._late_arrivals):
             self.land_oldest_load()
 
     def land_oldest_load(self) -> None:
-        self.transaction_bytes -= self.loads.popleft().land()
+        if self._late_arrivals and self.pending:
+            work, count = self._late_arrivals.popleft()
+            work()
+            if count > self.pending:  # The rest belong to the next phase.
+                self._late_arrivals.appendleft((work, count - self.pending))
+            self.pending -= min(count, self.pending)
+        else:
+            self.transaction_bytes -= self.loads.popleft().land()
         self._complete_phase_if_due()
 
     def describe_state(self) -> str:

@@ -20,6 +20,11 @@ _NAN_FILL = 0x7FF7
 
 def box_in_tensor(region: Region, start: int, tiling: Tiling, corner: Sequence[int], *, writes: bool) -> Pieces:
     """The box at `corner` (outermost first) of the tensor at offset `start`, clipped to the tensor."""
+    if not 0 <= start <= region.size - tiling.span:
+        raise Fault(
+            f"out-of-bounds tensor map: its shape {tiling.shape} and strides {tiling.strides} reach from byte {start} "
+            f"to byte {start + tiling.span} of {region.name}, which has {region.size} bytes"
+        )
     region.check("tensor", start, tiling.span, _CHUNK, writes=writes)
     if corner[-1] * tiling.item_size % _CHUNK:
         raise Fault(

@@ -28,19 +28,21 @@ def _exit_block(block: Block) -> None:
     for barrier in block.mbarriers.values():
         for load in barrier.loads:
             hint = f"wait on {barrier} before the block exits, and count each load among its arrivals."
-            _refuse_exit(block, load, "load into", load.destination, hint)
+            _refuse_exit(block, load, f"{load.kind} into", load.destination, hint)
     for barrier in (barrier for peer in block.cluster.blocks for barrier in peer.mbarriers.values()):
         for load in barrier.loads:
             if load.source.region is block.shared:
                 hint = f"keep the block alive until {barrier.block} has waited on {barrier}."
-                _refuse_exit(block, load, "copy from", load.source, hint)
+                _refuse_exit(block, load, "TMA copy from", load.source, hint)
     for warp in block.warps:
         for store in warp.unread_stores:
-            _refuse_exit(block, store, "store from", store.source, "commit the store and wait until it has been read.")
+            _refuse_exit(
+                block, store, "TMA store from", store.source, "commit the store and wait until it has been read."
+            )
         for store, _ in warp.unwritten_stores.retire(ALL_LANES, 0):
             store.write()
 
 
 def _refuse_exit(block: Block, copy: BulkLoad | BulkStore, kind: str, shared: Pieces, hint: str) -> None:
     place = shared.region.describe(int(shared.offsets.min()))
-    raise block_error(f"a block exits with a TMA {kind} {place} still in flight", block, copy.origin, hint)
+    raise block_error(f"a block exits with a {kind} {place} still in flight", block, copy.origin, hint)

@@ -10,8 +10,8 @@ from mosaicgpu.sim.asynchronous import BulkStore, CommitGroups, LaneCopy
 from mosaicgpu.sim.barriers import LaneBarrier, MBarrier, NumberedBarrier
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import ALL_LANES, WARP_SIZE, Array, lanes_of
-from mosaicgpu.sim.memory import RANK_SHIFT, LocalMemory, Region, SharedMemory
-from mosaicgpu.sim.repetition import RepetitionDetector
+from mosaicgpu.sim.memory import RANK_SHIFT, LocalMemory, Pin, Region, SharedMemory
+from mosaicgpu.sim.repetition import PollHistory, RepetitionDetector
 from mosaicgpu.sim.symbols import Symbols
 from mosaicgpu.sim.tensor_core import WARPS_PER_GROUP, Warpgroup
 from mosaicgpu.sim.waits import Wait
@@ -88,6 +88,7 @@ class Block:
         self.shared = SharedMemory(rank, launch.program.dynamic_shared_start, launch.shared_bytes, launch.symbols)
         self.mbarriers: dict[int, MBarrier] = {}  # By offset.
         self.barriers: dict[int, NumberedBarrier] = {}
+        self.acquired_maps: dict[int, bytes] = {}  # What each generic address held when it was last acquired.
         self.free_registers = 0  # What `setmaxnreg.dec` has given up and `setmaxnreg.inc` has not yet taken.
         threads = math.prod(launch.block)
         self.running_warps = -(-threads // WARP_SIZE)
@@ -119,6 +120,8 @@ class Warp:
         self.timed_out = False  # Whether the current instruction is a wait that has been told to give up.
         self.jumps = 0
         self.repetition = RepetitionDetector()
+        self.accesses = 0  # Loads and stores so far.
+        self.polls = PollHistory()
         self.register_budget = block.launch.registers_per_thread
         self.local = LocalMemory(program.local_bytes)
         self.lane_barriers: dict[int, LaneBarrier] = {}  # By member mask.
@@ -126,6 +129,7 @@ class Warp:
         self.lane_copies: CommitGroups[LaneCopy] = CommitGroups()
         self.unread_stores: CommitGroups[BulkStore] = CommitGroups()
         self.unwritten_stores: CommitGroups[BulkStore] = CommitGroups()
+        self.unread_maps: CommitGroups[Pin] = CommitGroups()
         self.warpgroup = block.warpgroups[index // WARPS_PER_GROUP]
         self.mma = self.warpgroup.add_warp()
         self.registers = list(program.initial_registers)

@@ -9,6 +9,7 @@ import numpy as np
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import WARP_SIZE, Array, poisoned_bytes
 from mosaicgpu.sim.symbols import Symbols
+from mosaicgpu.sim.syntax import Origin
 
 # The generic address space is cut into windows of 2^44 bytes. Each buffer sits in the middle of a window of its own,
 # so an access that strays to either side can still be blamed on it.
@@ -40,6 +41,7 @@ class Region:
         self.base = base
         self.data = data
         self.size = data.size
+        self.pins: list[Pin] = []
         self._units: dict[int, Array] = {}
 
     def read(self, offsets: Array, unit: int) -> Array:
@@ -49,6 +51,11 @@ class Region:
     def write(self, offsets: Array, unit: int, data: Array) -> None:
         units = self._in_units(unit)
         units[offsets // unit] = data.view(units.dtype)
+        for pin in self.pins:
+            pin.verify()
+
+    def contents(self, offset: int, size: int) -> bytes:
+        return self.data[offset : offset + size].tobytes()
 
     def check(self, what: str, offset: int, size: int, alignment: int, *, writes: bool = False) -> None:
         """Raises unless `size` bytes at `offset` may be accessed. `what` names the access."""
@@ -72,6 +79,28 @@ class Region:
             dtype: Any = f"u{unit}" if unit <= 8 else f"V{unit}"
             self._units[unit] = self.data[: self.data.size - self.data.size % unit].view(dtype)
         return self._units[unit]
+
+
+class Pin:
+    """Keeps a tensor map from changing while the TMA unit may yet read it for a copy."""
+
+    def __init__(self, region: Region, offset: int, encoded: bytes, copy: Origin) -> None:
+        self.held = True
+        self._region, self._offset, self._encoded, self._copy = region, offset, encoded, copy
+        region.pins.append(self)
+
+    def release(self) -> None:
+        if self.held:
+            self.held = False
+            self._region.pins.remove(self)
+
+    def verify(self) -> None:
+        if self._region.contents(self._offset, len(self._encoded)) != self._encoded:
+            raise Fault(
+                f"the tensor map at {self._region.describe(self._offset)} is rewritten while a copy that uses it is "
+                f"still in flight, from {self._copy.location or f'PTX line {self._copy.line}'}",
+                hint="wait for the copy first: on its mbarrier, or by committing it and waiting until it is read.",
+            )
 
 
 class LocalMemory(Region):

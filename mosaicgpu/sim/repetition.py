@@ -6,6 +6,8 @@ from collections.abc import Hashable, Sequence
 
 from mosaicgpu.sim.lanes import Array
 
+_POLLS_BEFORE_SLEEP = 8
+
 
 class RepetitionDetector:
     """Brent's method: compare with a snapshot that is renewed ever more rarely, so any period is found in the end."""
@@ -27,3 +29,19 @@ class RepetitionDetector:
             self._position, self._registers = position, tuple(registers)
             self._age, self._lifetime = 0, 2 * self._lifetime
         return False
+
+
+class PollHistory:
+    """Notices that a warp's only accesses to memory are polls that bring no news."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Hashable, Hashable] = {}  # By instruction.
+        self._accesses = 0
+        self._streak = 0
+
+    def are_fruitless(self, instruction: Hashable, seen: Hashable, before: int, after: int) -> bool:
+        """`before` and `after` count the warp's accesses around this poll."""
+        idle = before == self._accesses and self._seen.get(instruction) == seen
+        self._seen[instruction], self._accesses = seen, after
+        self._streak = self._streak + 1 if idle else 0
+        return idle and self._streak % _POLLS_BEFORE_SLEEP == 0

@@ -60,17 +60,18 @@ class Scheduler:
         paths = [path for cluster in self._resident for warp in cluster.warps for path in warp.paths]
         polling = [path for path in paths if path.wait is not None and path.wait.times_out]
         spinning = any(path.wait is not None and path.wait.reason is Reason.SPINNING for path in paths)
-        if polling and self._polling_may_help(spinning):
+        hopeful = bool(polling) and self._polling_may_help(spinning)
+        if spinning and self._has_room_for_more() and (not hopeful or self._fruitless_rounds >= _ROUNDS_TO_REPEAT):
+            self._capacity = min(2 * self._capacity, _MAX_RESIDENT_BLOCKS // self._cluster_size)
+        elif hopeful:
             for path in polling:
                 path.timed_out = path.wait is not None and path.wait.reason is Reason.MBARRIER
                 path.wait = None
-        elif spinning and self._has_room_for_more():
-            self._capacity = min(2 * self._capacity, _MAX_RESIDENT_BLOCKS // self._cluster_size)
         else:
             raise deadlock_error(self._resident[0])
 
     def _land_loads(self) -> bool:
-        barriers = [b for block in self._blocks() for b in block.mbarriers.values() if b.loads]
+        barriers = [b for block in self._blocks() for b in block.mbarriers.values() if b.has_work_in_flight]
         for barrier in barriers:
             barrier.land_oldest_load()
         return bool(barriers)

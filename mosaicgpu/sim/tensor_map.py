@@ -25,7 +25,7 @@ ENCODING = np.dtype(
             *("global_address", "global_stride", "global_dim", "box_dim", "element_stride"),
             *("rank", "elemtype", "interleave_layout", "swizzle_mode", "fill_mode"),
         ],
-        "formats": ["u8", "4u8", "5u4", "5u4", "5u4", "u1", "u1", "u1", "u1", "u1"],
+        "formats": ["u8", "5u8", "5u8", "5u4", "5u2", "u1", "u1", "u1", "u1", "u1"],
         "itemsize": TENSOR_MAP_BYTES,
     }
 )
@@ -128,7 +128,7 @@ class TensorMap:
         record = np.zeros((), ENCODING)
         record["global_address"] = address
         record["global_stride"][: rank - 1] = tiling.strides[-2::-1]
-        record["global_dim"][:rank] = [extent % (1 << 32) for extent in tiling.shape[::-1]]
+        record["global_dim"][:rank] = tiling.shape[::-1]
         record["box_dim"][:rank] = tiling.box[::-1]
         record["element_stride"][:rank] = 1
         record["rank"] = rank - 1
@@ -143,19 +143,22 @@ def decode_tensor_map(encoded: bytes) -> tuple[int, Tiling]:
     """The global address and the tiling in the 128 bytes that a copy names."""
     record = np.frombuffer(encoded, ENCODING)[0]
     rank, code = int(record["rank"]) + 1, int(record["elemtype"])
-    plain = not record["interleave_layout"] and (record["element_stride"][:rank] == 1).all()
-    if rank > MAX_RANK or code >= len(_ELEMENTS) or record["swizzle_mode"] >= len(SWIZZLE_WIDTHS) or not plain:
-        raise Fault("the operand is not a tensor map, or one with interleaving, element strides or a converting type")
+    address, element_strides = int(record["global_address"]), record["element_stride"][:rank][::-1].tolist()
+    if rank > MAX_RANK:
+        raise Fault(f"its rank field is {rank - 1}, outside 0 to {MAX_RANK - 1}")
+    if code >= len(_ELEMENTS) or record["swizzle_mode"] >= len(SWIZZLE_WIDTHS) or record["interleave_layout"]:
+        raise Fault("it has interleaving or a converting type, which are not simulated, or it is no tensor map at all")
+    if address % 16:
+        raise Fault(f"its address {address:#x} is not a multiple of 16")
     tiling = Tiling(
-        shape=tuple(extent or 1 << 32 for extent in record["global_dim"][:rank][::-1].tolist()),
+        shape=tuple(record["global_dim"][:rank][::-1].tolist()),
         strides=(*record["global_stride"][: rank - 1][::-1].tolist(), _size_of(_ELEMENTS[code])),
         box=tuple(record["box_dim"][:rank][::-1].tolist()),
         element=_ELEMENTS[code],
         swizzle=SWIZZLE_WIDTHS[record["swizzle_mode"]],
         nan_fill=bool(record["fill_mode"]),
     )
-    try:
-        tiling.validate()
-    except Fault as fault:
-        raise Fault(f"invalid tensor map: {fault.message}") from None
-    return int(record["global_address"]), tiling
+    tiling.validate()
+    if set(element_strides) != {1}:
+        raise Fault(f"its element strides are {tuple(element_strides)}; 1 to 8 are legal, and only 1 is simulated")
+    return address, tiling

@@ -132,3 +132,27 @@ def test_bad_copies(body, error, message):
 def test_tensor_maps_that_the_driver_refuses(array, options, message):
     with pytest.raises(SimulationError, match=message):
         TensorMap(array, **options)
+
+
+def test_prefetches_change_nothing():
+    array = numbered((4, 8), np.int32)
+    body = """prefetch.tensormap [%arg0]; prefetch.param.tensormap [p0];
+        cp.async.bulk.prefetch.tensor.2d.L2.global.tile.L2::cache_hint [%arg0, {-4, 100}], %rd1;
+        cp.async.bulk.prefetch.L2.global [%arg1+16], 112; ld.global.b32 %r0, [%arg1+20];"""
+    assert per_thread(body, TensorMap(array, box=(2, 4)), array, block=1) == 6
+
+
+@pytest.mark.parametrize(
+    ("prefetch", "message"),
+    [
+        ("tensor.2d.L2.global [%arg0, {1, 0}]", "starts 4 bytes into a row"),
+        ("tensor.1d.L2.global [%arg0, {0}]", "tensor map of rank 2"),
+        ("L2.global [%arg1+8], 16", "misaligned"),
+        ("L2.global [%arg1], 24", "multiple of 16"),
+        ("L2.global [%arg1], 144", "out-of-bounds"),
+    ],
+)
+def test_bad_prefetches(prefetch, message):
+    array = numbered((4, 8), np.int32)
+    with pytest.raises(SimulationError, match=message):
+        run(f"cp.async.bulk.prefetch.{prefetch};", TensorMap(array, box=(2, 4)), array, block=1)

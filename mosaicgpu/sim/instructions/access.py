@@ -9,6 +9,7 @@ from mosaicgpu.sim.closures import Run, assign
 from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.instructions.hints import access_operands
+from mosaicgpu.sim.instructions.polling import as_poll
 from mosaicgpu.sim.lanes import ALL_LANES, LANE_IDS, TYPE_BITS, UNSIGNED, WARP_SIZE, Array, integer_dtype
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.syntax import Address, Operand
@@ -46,6 +47,7 @@ def _copy(d: Decoder, target: int, source: int, kind: str) -> Run:
 def _load(d: Decoder) -> Run:
     space = d.space(*_WRITABLE_SPACES, "param", "const")
     kind, count, size = _shape(d, space)
+    polls = not {"acquire", "relaxed", "volatile"}.isdisjoint(d.modifiers)
     targets, place = access_operands(d, space)
     if space == "param" and (parameter := _call_parameter(d, place, count)):
         return _copy(d, d.destination(targets, kind, wider=True), d.source(parameter, kind), kind)
@@ -60,7 +62,7 @@ def _load(d: Decoder) -> Run:
         for element, (slot, register) in enumerate(results):
             warp.registers[slot] = values[:, element].astype(register)
 
-    return run
+    return as_poll(run, space, address, [slot for slot, _ in results]) if polls else run
 
 
 @decodes("st")

@@ -10,6 +10,7 @@ from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.instructions.floating import HALF_TYPES
 from mosaicgpu.sim.instructions.hints import SCOPES, operands_before_policy
+from mosaicgpu.sim.instructions.polling import as_poll
 from mosaicgpu.sim.lanes import TYPE_BITS, UNSIGNED, WARP_SIZE, Array
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.memory import FIRST_BUFFER_WINDOW, WINDOW_BITS, WINDOW_OF_SPACE
@@ -61,7 +62,7 @@ def _atomic(d: Decoder) -> Run:
         for slot, value in zip(results, found, strict=False):
             warp.registers[slot] = value
 
-    return run
+    return as_poll(run, space, address, results) if results else run
 
 
 def _are_global(space: str, addresses: Array, lanes: Array, *, allows_shared: bool) -> Array:

@@ -147,18 +147,15 @@ def _fence(d: Decoder) -> Run:
     return no_effect
 
 
-@decodes("fence.proxy")
+@decodes("fence.proxy", "membar.proxy")
 def _proxy_fence(d: Decoder) -> Run:
-    proxy = d.choice("alias", "async", "async::generic", "tensormap::generic")
+    proxy = d.choice("alias", "async", "async::generic")
     if proxy == "async":
         d.space("global", "shared", "shared::cluster")
     elif proxy != "alias":
-        acquires = d.choice("acquire", "release") == "acquire"
+        d.choice("acquire", "release")
         d.choice(*SCOPES)
-        if proxy == "async::generic":
-            d.choice("sync_restrict::shared::cta", "sync_restrict::shared::cluster")
-        elif acquires:
-            d.address(d.operands(2)[0], "generic")
+        d.choice("sync_restrict::shared::cta", "sync_restrict::shared::cluster")
     return no_effect
 
 

@@ -13,13 +13,13 @@ from mosaicgpu.sim.boxes import box_in_shared, box_in_tensor, linear_span
 from mosaicgpu.sim.closures import Run
 from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.instructions.copies import tensor_map_at
 from mosaicgpu.sim.instructions.mbarrier import mbarrier_at
+from mosaicgpu.sim.instructions.tensor_maps import named_by_copy
 from mosaicgpu.sim.lanes import lanes_of
 from mosaicgpu.sim.machine import Block, Warp
-from mosaicgpu.sim.memory import Region
+from mosaicgpu.sim.memory import Pin, Region
 from mosaicgpu.sim.reductions import TYPES_IN_CLUSTER, TYPES_IN_GLOBAL, TYPES_IN_TENSOR, Reduction
-from mosaicgpu.sim.syntax import Address, Operand
+from mosaicgpu.sim.syntax import Address, Operand, Origin
 from mosaicgpu.sim.tensor_map import MAX_RANK, Tiling, decode_tensor_map
 
 _RANKS = tuple(f"{rank}d" for rank in range(1, MAX_RANK + 1))
@@ -31,6 +31,16 @@ class _Transfer(NamedTuple):
     far: Pieces
     tiling: Tiling | None = None
     reduction: Reduction | None = None
+    rewritable_map: tuple[Region, int, bytes] | None = None
+
+    def pin_map(self, warp: Warp, lane: int, origin: Origin) -> Pin | None:
+        """Waiting for a copy's bulk group proves that its map has been read, even if the copy is a load."""
+        if self.rewritable_map is None:
+            return None
+        pin = Pin(*self.rewritable_map, origin)
+        warp.unread_maps.keep(lambda other: other.held)
+        warp.unread_maps.add(pin, 1 << lane)
+        return pin
 
     def near(self, region: Region, offset: int) -> Pieces:
         """How the same bytes lie at an offset of shared memory."""
@@ -63,12 +73,17 @@ def _by_tensor_map(d: Decoder, operand: Address, rank: int, operation: str | Non
     slots = [d.source(coordinate, "s32") for coordinate in reversed(operand.coordinates)]
 
     def resolve(warp: Warp, lane: int, where: int) -> _Transfer:
-        base, tiling = decode_tensor_map(tensor_map_at(warp, "generic", where).read().tobytes())
+        region, offset, encoded = named_by_copy(warp, where)
+        try:
+            base, tiling = decode_tensor_map(encoded)
+        except Fault as fault:
+            raise Fault(f"invalid tensor map at {region.describe(offset)}: {fault.message}", lane=lane) from None
         if len(tiling.shape) != rank:
             raise Fault(f"a {rank}d copy is given a tensor map of rank {len(tiling.shape)}")
         corner = [warp.registers[slot].view(np.int32).item(lane) for slot in slots]
         box = box_in_tensor(*locate(warp, "global", base), tiling, corner, writes=writes)
-        return _Transfer(box, tiling, None if operation is None else _tensor_reduction(operation, tiling.element))
+        reduction = None if operation is None else _tensor_reduction(operation, tiling.element)
+        return _Transfer(box, tiling, reduction, (region, offset, encoded) if region.data.flags.writeable else None)
 
     return lambda warp: (resolve(warp, *at) for at in zip(warp.lanes.tolist(), address(warp).tolist(), strict=True))
 
@@ -133,6 +148,8 @@ def _load(d: Decoder, transfers: _Transfers, space: str, place: Operand, signal:
         if mask_slot is None:
             return [named]
         ranks = lanes_of(warp.registers[mask_slot].item(lane)).tolist()
+        if not ranks:
+            raise Fault("a multicast has an empty mask", lane=lane)
         return [named.cluster.running_block(rank, where) for rank in ranks]
 
     def run(warp: Warp) -> None:
@@ -145,10 +162,11 @@ def _load(d: Decoder, transfers: _Transfers, space: str, place: Operand, signal:
                 raise Fault(f"a TMA load into {named} reports to an mbarrier of {barrier_block}", lane=lane)
             if transfer.far.region is named.shared:
                 raise Fault("a bulk copy out of shared memory must go to another block, not to its own", lane=lane)
+            pin = transfer.pin_map(warp, lane, origin)
             for block in receivers(warp, lane, named, where):
                 barrier = mbarrier_at(block, barrier_offset)
                 destination = transfer.near(block.shared, offset)
-                barrier.loads.append(BulkLoad(transfer.far, destination, origin, transfer.reduction))
+                barrier.loads.append(BulkLoad(transfer.far, destination, origin, transfer.reduction, pin=pin))
 
     return run
 
@@ -159,6 +177,7 @@ def _store(d: Decoder, transfers: _Transfers, place: Operand) -> Run:
     def run(warp: Warp) -> None:
         for lane, transfer, where in zip(warp.lanes.tolist(), transfers(warp), address(warp).tolist(), strict=True):
             copy = BulkStore(transfer.near(*locate(warp, "shared", where)), transfer.far, origin, transfer.reduction)
+            transfer.pin_map(warp, lane, origin)
             warp.unread_stores.add(copy, 1 << lane)
             warp.unwritten_stores.add(copy, 1 << lane)
 
@@ -168,6 +187,7 @@ def _store(d: Decoder, transfers: _Transfers, place: Operand) -> Run:
 @decodes("cp.async.bulk.commit_group")
 def _commit_stores(d: Decoder) -> Run:
     def run(warp: Warp) -> None:
+        warp.unread_maps.commit(warp.active)
         warp.unread_stores.commit(warp.active)
         warp.unwritten_stores.commit(warp.active)
 
@@ -179,6 +199,8 @@ def _wait_for_stores(d: Decoder) -> Run:
     only_reads, allowed = d.flag("read"), d.immediate(d.operands(1)[0])
 
     def run(warp: Warp) -> None:
+        for pin, _ in warp.unread_maps.retire(warp.active, allowed):
+            pin.release()
         for copy, _ in warp.unread_stores.retire(warp.active, allowed):
             copy.read()
         if not only_reads:

@@ -54,8 +54,8 @@ def operands_before_policy(d: Decoder, space: str, count: int) -> list[Operand]:
 
 @decodes("prefetch", "prefetchu")
 def _prefetch(d: Decoder) -> Run:
-    d.choice("L1", "L2", "L2::evict_last", "L2::evict_normal", "tensormap")
-    d.address(d.operands(1)[0], d.space("global", "local", "param", "const"))
+    d.choice("L1", "L2", "L2::evict_last", "L2::evict_normal")
+    d.address(d.operands(1)[0], d.space("global", "local"))
     return no_effect
 
 

@@ -25,7 +25,7 @@ def mbarrier_at(block: Block, offset: int) -> MBarrier:
             f"{block.shared.describe_barrier(offset)} of {block} is not initialised",
             hint="initialise it, then synchronise all its users (the cluster, if other blocks signal it).",
         )
-    if block.shared.data[offset : offset + 8].tobytes() != _MARK:
+    if block.shared.contents(offset, 8) != _MARK:
         raise Fault(f"{barrier} of {block} has been overwritten by a store or a copy")
     return barrier
 
@@ -35,6 +35,10 @@ def _own(warp: Warp, space: str, address: int) -> int:
     if block is not warp.block:
         raise Fault(f"another block's mbarrier can only be signalled, and this one belongs to {block}")
     return offset
+
+
+def own_mbarrier(warp: Warp, space: str, address: int) -> MBarrier:
+    return mbarrier_at(warp.block, _own(warp, space, address))
 
 
 def _modifiers(d: Decoder, *orderings: str, remote: bool = False) -> str:
@@ -66,7 +70,7 @@ def _initialise(d: Decoder) -> Run:
 def _discard(block: Block, offset: int) -> None:
     barrier = block.mbarriers.pop(offset, None)
     if barrier is not None and barrier.loads:
-        raise Fault(f"{barrier} is discarded while a TMA load that reports to it is in flight")
+        raise Fault(f"{barrier} is discarded while a {barrier.loads[0].kind} that reports to it is in flight")
 
 
 @decodes("mbarrier.inval")
@@ -76,7 +80,7 @@ def _invalidate(d: Decoder) -> Run:
 
     def run(warp: Warp) -> None:
         for where in set(address(warp).tolist()):
-            _discard(warp.block, mbarrier_at(warp.block, _own(warp, space, where)).offset)
+            _discard(warp.block, own_mbarrier(warp, space, where).offset)
 
     return run
 
@@ -86,12 +90,16 @@ def _arrive(d: Decoder) -> Run:
     space = _modifiers(d, "release", "relaxed", remote=True)
     expects, must_not_complete, drops = d.flag("expect_tx"), d.flag("noComplete"), d.name.endswith("drop")
     target, place, amount = d.operands(3 if expects or must_not_complete else 2, 3)
+    if space == "shared::cluster" and target != "_":
+        raise Fault(f"{d.statement.opcode} returns no state, so its destination must be _")
     state, address, slot = d.destination(target, "b64"), d.address(place, space), d.source(amount or "1", "u32")
 
     def run(warp: Warp) -> None:
         phases = np.zeros(WARP_SIZE, np.uint64)
         for lane, where, n in zip(warp.lanes.tolist(), address(warp).tolist(), warp.values(slot).tolist(), strict=True):
             barrier = mbarrier_at(*locate_shared(warp, space, where))
+            if target != "_" and barrier.block is not warp.block:
+                raise Fault(f"an arrival on {barrier} of {barrier.block}, another block, returns no state", lane=lane)
             count, size = (1, n) if expects else (n, 0)
             if drops:
                 barrier.expected -= count
@@ -126,7 +134,7 @@ def _wait(d: Decoder) -> Run:
 
     def run(warp: Warp) -> Outcome:
         asked = list(zip(address(warp).tolist(), (warp.values(slot) & 1).tolist(), strict=True))
-        barriers = {key: mbarrier_at(warp.block, _own(warp, space, key[0])) for key in dict.fromkeys(asked)}
+        barriers = {key: own_mbarrier(warp, space, key[0]) for key in dict.fromkeys(asked)}
         unfinished = [key for key, barrier in barriers.items() if not barrier.has_completed(key[1])]
         gives_up, warp.timed_out = warp.timed_out, False
         if not unfinished:

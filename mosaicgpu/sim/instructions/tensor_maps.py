@@ -1,0 +1,127 @@
+"""Tensor maps in memory: building one on the device, publishing it, and finding the one that a copy names."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mosaicgpu.sim.addressing import locate
+from mosaicgpu.sim.closures import Run, no_effect
+from mosaicgpu.sim.decoder import Decoder, decodes
+from mosaicgpu.sim.faults import Fault
+from mosaicgpu.sim.instructions.hints import SCOPES
+from mosaicgpu.sim.lanes import ALL_LANES, WARP_SIZE
+from mosaicgpu.sim.machine import Warp
+from mosaicgpu.sim.memory import LocalMemory, Region, SharedMemory
+from mosaicgpu.sim.tensor_map import ENCODING, MAX_RANK, TENSOR_MAP_BYTES
+
+_TMA_ALIGNMENT = 64  # What the TMA unit needs. An instruction that accesses a map whole needs its full size.
+_WIDE_FIELDS = ("global_address", "global_stride")
+_CONSTANT_FIELDS = {"elemtype": range(13), "interleave_layout": range(3), "swizzle_mode": range(4), "fill_mode": (0, 1)}
+
+
+def _read(region: Region, offset: int) -> bytes:
+    return region.read(np.array([offset]), TENSOR_MAP_BYTES).tobytes()
+
+
+def _write(region: Region, offset: int, encoded: bytes) -> None:
+    region.write(np.array([offset]), TENSOR_MAP_BYTES, np.frombuffer(encoded, np.uint8))
+
+
+def _whole(warp: Warp, space: str, address: int, *, writes: bool) -> tuple[Region, int]:
+    region, offset = locate(warp, space, address)
+    if isinstance(region, LocalMemory) or (isinstance(region, SharedMemory) and region is not warp.block.shared):
+        raise Fault("a tensor map can only be edited in global memory or in the block's own shared memory")
+    region.check("tensor map", offset, TENSOR_MAP_BYTES, TENSOR_MAP_BYTES, writes=writes)
+    return region, offset
+
+
+def _within_reach_of_tma(warp: Warp, space: str, address: int) -> tuple[Region, int, bytes]:
+    region, offset = locate(warp, space, address)
+    if isinstance(region, LocalMemory | SharedMemory):
+        raise Fault(f"TMA takes a tensor map from a parameter, constant or global memory, not from {region.name}")
+    region.check("tensor map", offset, TENSOR_MAP_BYTES, _TMA_ALIGNMENT)
+    return region, offset, region.contents(offset, TENSOR_MAP_BYTES)
+
+
+def named_by_copy(warp: Warp, address: int) -> tuple[Region, int, bytes]:
+    """The place and the bytes of the map at a generic address. The SM caches maps, and only an acquire drops one."""
+    region, offset, encoded = _within_reach_of_tma(warp, "generic", address)
+    if region.data.flags.writeable and warp.block.acquired_maps.get(address) != encoded:
+        raise Fault(
+            f"the block has not acquired the tensor map at {region.describe(offset)} since it was written",
+            hint="run fence.proxy.tensormap::generic.acquire on it after it is published and before it is used.",
+        )
+    return region, offset, encoded
+
+
+@decodes("tensormap.replace.tile")
+def _replace_field(d: Decoder) -> Run:
+    field, space = d.choice(*ENCODING.names or ()), d.space("global", "shared")
+    d.choice("b1024")
+    kind, by_dimension = d.choice("b64" if field in _WIDE_FIELDS else "b32"), bool(ENCODING[field].shape)
+    place, *ordinal, value = d.operands(2 + by_dimension)
+    index = (0, *(d.immediate(operand, range(MAX_RANK)) for operand in ordinal))
+    if field in _CONSTANT_FIELDS:
+        d.immediate(value, _CONSTANT_FIELDS[field])
+    address, slot = d.address(place, space), d.source(value, kind)
+    largest = np.iinfo(ENCODING[field].base).max  # A value too large for its field must stay illegal, and not wrap.
+
+    def run(warp: Warp) -> None:
+        for where, new in dict(zip(address(warp).tolist(), warp.values(slot).tolist(), strict=True)).items():
+            region, offset = _whole(warp, space, where, writes=True)
+            record = np.frombuffer(bytearray(_read(region, offset)), ENCODING)
+            record[field][index] = min(new, largest)
+            _write(region, offset, record.tobytes())
+
+    return run
+
+
+@decodes("tensormap.cp_fenceproxy")
+def _publish(d: Decoder) -> Run:
+    for required in ("global", "shared::cta", "tensormap::generic", "release", "sync", "aligned"):
+        d.choice(required)
+    d.choice(*SCOPES)
+    destination, source, size = d.operands(3)
+    d.immediate(size, (TENSOR_MAP_BYTES,))
+    to, origin = d.address(destination, "global"), d.address(source, "shared")
+    d.converge()
+
+    def run(warp: Warp) -> None:
+        if warp.active != ALL_LANES:  # Each lane copies one word.
+            raise Fault(f"{d.name} needs all {WARP_SIZE} lanes of the warp, and some have exited")
+        (target, start), *others = set(zip(to(warp).tolist(), origin(warp).tolist(), strict=True))
+        if others:
+            raise Fault(f"an address of {d.name} differs between the lanes of a warp")
+        encoded = _read(*_whole(warp, "shared", start, writes=False))
+        _write(*_whole(warp, "global", target, writes=True), encoded)
+
+    return run
+
+
+@decodes("fence.proxy.tensormap::generic")
+def _fence(d: Decoder) -> Run:
+    d.choice(*SCOPES)
+    if d.choice("acquire", "release") == "release":
+        return no_effect
+    place, size = d.operands(2)
+    d.immediate(size, (TENSOR_MAP_BYTES,))
+    address = d.address(place, "generic")
+
+    def run(warp: Warp) -> None:
+        for where in set(address(warp).tolist()):
+            *_, warp.block.acquired_maps[where] = _within_reach_of_tma(warp, "generic", where)
+
+    return run
+
+
+@decodes("prefetch.tensormap", "prefetch.param.tensormap", "prefetch.const.tensormap")
+def _prefetch(d: Decoder) -> Run:
+    space = "generic" if d.name == "prefetch.tensormap" else d.name.split(".")[1]
+    space = d.space("param", "const") if space == "generic" else space
+    address = d.address(d.operands(1)[0], space)
+
+    def run(warp: Warp) -> None:
+        for where in set(address(warp).tolist()):
+            _within_reach_of_tma(warp, space, where)
+
+    return run
