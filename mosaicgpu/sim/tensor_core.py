@@ -14,7 +14,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mosaicgpu.sim.descriptors import SharedMatrix
-from mosaicgpu.sim.dot_products import ACCUMULATOR_DTYPES, OPERAND_BITS, multiply_add, operand_values
+from mosaicgpu.sim.dot_products import (
+    ACCUMULATOR_DTYPES,
+    FP8_TYPES,
+    OPERAND_BITS,
+    multiply_add,
+    multiply_add_fp8,
+    operand_values,
+)
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import UNSIGNED, WARP_SIZE, Array, poisoned_bytes
 from mosaicgpu.sim.memory import Region
@@ -60,7 +67,10 @@ class Accumulator:
             self._matrix = np.zeros((ROWS_PER_WARP, form.n), self._dtype)
         elif self._matrix is None:
             self._matrix = self._as_matrix(np.concatenate(self._initial)).reshape(ROWS_PER_WARP, -1)
-        self._matrix = multiply_add(a, b, self._matrix, saturates=form.saturates)
+        if form.a_type in FP8_TYPES:
+            self._matrix = multiply_add_fp8(a, form.a_type, b, form.b_type, self._matrix)
+        else:
+            self._matrix = multiply_add(a, b, self._matrix, saturates=form.saturates)
         self.unretired -= 1
         if not self.unretired:
             self._as_matrix(self.storage)[...] = self._matrix.reshape(2, 8, -1, 4, 2)

@@ -1,5 +1,8 @@
 """wgmma against NumPy. Operands are laid out here by reshaping, independently of the descriptor arithmetic."""
 
+import math
+from fractions import Fraction
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -15,6 +18,7 @@ DTYPES = {
     "e4m3": ml_dtypes.float8_e4m3fn,
     "e5m2": ml_dtypes.float8_e5m2,
     "s8": np.int8,
+    "u8": np.uint8,
     "s32": np.int32,
 }
 COMMIT = "wgmma.commit_group.sync.aligned;"
@@ -36,13 +40,22 @@ def tiled(matrix, swizzle, mn_major):
 
 
 class Product:
-    """A kernel that multiplies random small integers; `run` takes the PTX that issues and awaits the wgmma."""
+    """A kernel that multiplies `operands`, or small integers; `run` takes the PTX that issues and awaits the wgmma."""
 
-    def __init__(self, n=16, types="f32.f16.f16", swizzle=128, transposed=(0, 0), a_in_registers=False, scales="1, 1"):
+    def __init__(
+        self,
+        n=16,
+        types="f32.f16.f16",
+        swizzle=128,
+        transposed=(0, 0),
+        a_in_registers=False,
+        scales="1, 1",
+        operands=None,
+    ):
         d_type, a_type, b_type = types.split(".")
         self.n, self.dtype, k = n, np.dtype(DTYPES[d_type]), 32 // np.dtype(DTYPES[a_type]).itemsize
         generator = np.random.default_rng(n)
-        a, b = generator.integers(-3, 4, (64, k)), generator.integers(-3, 4, (n, k))
+        a, b = operands or (generator.integers(-3, 4, (64, k)), generator.integers(-3, 4, (n, k)))
         self.expected = a @ b.T
         a, b = a.astype(DTYPES[a_type]), b.astype(DTYPES[b_type])
         (a_image, a_descriptor), (b_image, b_descriptor) = map(tiled, (a, b), (swizzle, swizzle), transposed)
@@ -100,6 +113,76 @@ def test_every_n(n):
 @pytest.mark.parametrize("a_in_registers", [False, True])
 def test_types(types, a_in_registers):
     check(Product(24, types, a_in_registers=a_in_registers))
+
+
+def onto(product, start):
+    """The result of one wgmma when every accumulator holds `start`."""
+    word = np.full(4 // product.dtype.itemsize, start, product.dtype).view(np.uint32)[0]
+    fill = "".join(f"mov.b32 %acc{i}, {word};" for i in range(product.count))
+    return product.run(fill + product.mma(True) + COMMIT + WAIT)
+
+
+def test_tf32_drops_the_low_13_bits_of_both_operands():
+    value = 1 + 2**-9 - 2**-23
+    p = Product(8, "f32.tf32.tf32", operands=(np.full((64, 8), -value), value * np.eye(8)))
+    np.testing.assert_array_equal(onto(p, 0), -((1 + 2**-10) ** 2))
+
+
+@pytest.mark.parametrize("types", ["s8.u8", "u8.s8", "u8.u8"])
+@pytest.mark.parametrize("start", [2**31 - 1000, -(2**31) + 1000])
+def test_integers_wrap_unless_they_saturate(types, start):
+    data = np.random.default_rng(0).integers(0, 256, (72, 32), np.uint8)
+    a, b = (
+        part.view(DTYPES[kind]).astype(int) for part, kind in zip(np.split(data, [64]), types.split("."), strict=True)
+    )
+    p, exact = Product(8, f"s32.{types}", operands=(a, b)), a @ b.T + start
+    np.testing.assert_array_equal(onto(p, start), (exact + 2**31) % 2**32 - 2**31)
+    p.opcode = p.opcode.replace(".s32", ".satfinite.s32")
+    np.testing.assert_array_equal(onto(p, start), exact.clip(-(2**31), 2**31 - 1))
+
+
+@pytest.mark.parametrize(
+    ("start", "a", "b", "expected"),
+    [
+        (2**13, [1] * 32, [1] * 32, 2**13 + 32),
+        (2**14, [1] * 32, [1] * 32, 2**14),
+        (2**14, [-1] * 32, [3] * 32, 2**14 - 64),
+        (1 + 2**-13 + 2**-14, [0], [448], 1 + 2**-13),
+        (2**-120, [0], [448], 2**-120),
+        (0.5, [128, -128], [128, 128], 0),
+        (0, [96, -96, 0.5], [96, 96, 1], 0.5),
+        (2**13 + 3, [128], [64], 2**14 + 2),
+        (math.inf, [1], [1], math.inf),
+        (0, [math.nan], [0], math.nan),
+    ],
+    ids=["kept", "lost", "towards zero", "addend", "tiny", "cancelled", "unnormalised", "carry", "infinity", "NaN"],
+)
+def test_fp8_sums_keep_13_fractional_bits(start, a, b, expected):
+    operands = tuple(np.tile(np.pad(row, (0, 32 - len(row))), (rows, 1)) for row, rows in ((a, 64), (b, 8)))
+    np.testing.assert_array_equal(onto(Product(8, "f32.e4m3.e4m3", operands=operands), start), expected)
+
+
+def exponent(value):
+    return max(math.frexp(value)[1] - 1, ml_dtypes.finfo(type(value)).minexp)
+
+
+def truncated(value, top):
+    unit = Fraction(2) ** (top - 13)
+    return math.trunc(Fraction(value) / unit) * unit
+
+
+@pytest.mark.parametrize("types", ["f32.e4m3.e5m2", "f32.e5m2.e4m3", "f16.e4m3.e4m3"])
+def test_fp8_sums_against_exact_fractions(types):
+    generator, (d_type, a_type, b_type) = np.random.default_rng(1), (DTYPES[name] for name in types.split("."))
+    spread = np.exp2(generator.integers(-10, 3, (72, 1))) * generator.normal(size=(72, 32))
+    a, b, start = spread[:64].astype(a_type), spread[64:].astype(b_type), d_type(-0.0123)
+    out = onto(Product(8, types, operands=(a.astype(float), b.astype(float))), start)
+    for i, j in np.ndindex(out.shape):
+        terms = [(float(x) * float(y), exponent(x) + exponent(y)) for x, y in zip(a[i], b[j], strict=True) if x and y]
+        terms.append((float(start), exponent(start)))
+        top = max(power for _, power in terms)
+        total = float(sum(truncated(value, top) for value, _ in terms))
+        assert out[i, j] == (np.float16(total) if d_type is np.float16 else float(truncated(total, exponent(total))))
 
 
 def test_negation_and_accumulating_onto_a_finished_product():
