@@ -147,12 +147,24 @@ def test_register_budgets_must_fit_what_the_block_was_launched_with(producer, co
         ("mov.b32 %r1, 16; bar.sync %r1;", "no barrier 16"),
         ("bar.arrive 1, 64; bar.sync 1, 96;", "for 96 threads while others use it for 64"),
         ("bar.arrive 1, 64; bar.red.or.pred %p1, 1, 64, %p1;", "with .red and without it"),
+        ("mbarrier.arrive.release.shared.b64 _, [%smem];", "it needs one of .cta, .cluster"),
+        ("mbarrier.arrive.release.gpu.shared.b64 _, [%smem];", "it needs one of .cta, .cluster"),
         ("barrier.cluster.wait;", "without having arrived"),
     ],
 )
 def test_misused_barriers(body, message):
     with pytest.raises(SimulationError, match=message):
         run(body, symbols=SYMBOLS)
+
+
+@pytest.mark.parametrize("scope", ["cta", "cluster", "gpu", "sys"])
+@pytest.mark.parametrize(("release", "acquire", "both"), [("release", "acquire", "acq_rel"), ("relaxed",) * 3])
+def test_orderings_and_scopes_change_no_value(scope, release, acquire, both):
+    fences = "".join(f"fence.{ordering}.{scope};" for ordering in ("sc", "acq_rel", "acquire", "release"))
+    body = f"""st.{release}.{scope}.global.b32 [%arg0], 1; red.{release}.{scope}.global.add.u32 [%arg0], 2; {fences}
+        atom.{both}.{scope}.add.u32 %r1, [%arg0], 4; membar.proxy.alias; ld.{acquire}.{scope}.b32 %r2, [%arg0];
+        mad.lo.s32 %r0, %r1, 10, %r2;"""
+    assert per_thread(body, np.zeros(1, np.int32), block=1) == 37
 
 
 def test_signalling_a_block_that_has_exited():

@@ -147,7 +147,7 @@ def _fence(d: Decoder) -> Run:
     return no_effect
 
 
-@decodes("fence.proxy", "membar.proxy")
+@decodes("fence.proxy")
 def _proxy_fence(d: Decoder) -> Run:
     proxy = d.choice("alias", "async", "async::generic")
     if proxy == "async":
@@ -161,5 +161,5 @@ def _proxy_fence(d: Decoder) -> Run:
 
 @decodes("membar")
 def _memory_barrier(d: Decoder) -> Run:
-    d.choice("cta", "gl", "sys")
+    d.choice(*(("alias", "async") if d.flag("proxy") else ("cta", "gl", "sys")))
     return no_effect

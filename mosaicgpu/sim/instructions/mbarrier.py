@@ -43,9 +43,8 @@ def own_mbarrier(warp: Warp, space: str, address: int) -> MBarrier:
 
 def _modifiers(d: Decoder, *orderings: str, remote: bool = False) -> str:
     d.choice("b64")
-    if orderings:
-        d.option(*orderings)
-        d.option("cta", "cluster")
+    if d.option(*orderings):  # An ordering and a scope come together or not at all.
+        d.choice("cta", "cluster")
     return d.space("shared", "shared::cluster") if remote else d.space("shared")
 
 
