@@ -2,7 +2,7 @@
 
 import importlib as _importlib
 
-from mosaicgpu import extend, tma, wgmma
+from mosaicgpu import cp_async, extend, tma, wgmma
 from mosaicgpu.errors import (
     CompileError,
     DeadlockError,
@@ -12,7 +12,7 @@ from mosaicgpu.errors import (
     SimulationError,
     TargetError,
 )
-from mosaicgpu.language.barriers import Barrier, async_fence, sync_cluster, sync_threads
+from mosaicgpu.language.barriers import Barrier, NamedBarrier, Turns
 from mosaicgpu.language.control import cond, fori_loop, loop, optimization_barrier, switch, when, while_loop
 from mosaicgpu.language.creation import broadcast_in_dim, broadcast_to, concatenate, full, iota, zeros
 from mosaicgpu.language.debug import debug_print, device_assert, print_layout
@@ -33,15 +33,17 @@ from mosaicgpu.language.functions import (
     sqrt,
     tanh,
 )
-from mosaicgpu.language.grid import block_index, cdiv, cluster_index, index_in_cluster
+from mosaicgpu.language.grid import block_index, cdiv, cluster_index, grid_size, index_in_cluster
 from mosaicgpu.language.indexing import ds
 from mosaicgpu.language.inline import inline_ptx
 from mosaicgpu.language.jaxprs import map
+from mosaicgpu.language.products import mma
 from mosaicgpu.language.reductions import reduce, scan
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.ring import Ring
 from mosaicgpu.language.roles import role, specialize
-from mosaicgpu.language.shared import smem, smem_union
+from mosaicgpu.language.shared import smem, smem_union, workspace
+from mosaicgpu.language.sync import async_fence, cluster_arrive, cluster_wait, memory_fence, sync_cluster, sync_threads
 from mosaicgpu.language.values import Value, where
 from mosaicgpu.layouts import Buffer, Layout, Swizzle, Tile, Transpose, bank_conflicts
 from mosaicgpu.runtime import ffi as _ffi
@@ -59,6 +61,7 @@ __all__ = [
     "KernelError",
     "Layout",
     "LayoutError",
+    "NamedBarrier",
     "Ref",
     "ResourceError",
     "Ring",
@@ -67,6 +70,7 @@ __all__ = [
     "TargetError",
     "Tile",
     "Transpose",
+    "Turns",
     "Value",
     "async_fence",
     "bank_conflicts",
@@ -74,11 +78,14 @@ __all__ = [
     "broadcast_in_dim",
     "broadcast_to",
     "cdiv",
+    "cluster_arrive",
     "cluster_index",
+    "cluster_wait",
     "compile",
     "concatenate",
     "cond",
     "cos",
+    "cp_async",
     "debug_print",
     "device_assert",
     "divide",
@@ -90,6 +97,7 @@ __all__ = [
     "fma",
     "fori_loop",
     "full",
+    "grid_size",
     "index_in_cluster",
     "inline_ptx",
     "iota",
@@ -99,7 +107,9 @@ __all__ = [
     "loop",
     "map",
     "maximum",
+    "memory_fence",
     "minimum",
+    "mma",
     "multiple_of",
     "multiprocessor_count",
     "optimization_barrier",
@@ -122,6 +132,7 @@ __all__ = [
     "when",
     "where",
     "while_loop",
+    "workspace",
     "zeros",
 ]
 

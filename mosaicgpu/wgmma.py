@@ -1,4 +1,4 @@
-"""Hopper's tensor cores: asynchronous products of matrices in shared memory, accumulated in registers."""
+"""Hopper's tensor cores: asynchronous matrix products, accumulated in registers."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from mosaicgpu.dialect.ops import wgmma as _ops
 from mosaicgpu.dialect.types import AccumulatorType
 from mosaicgpu.dtypes import F32, DType, element_type
 from mosaicgpu.errors import KernelError, static_int, static_ints
+from mosaicgpu.language.recipes import broadcast
 from mosaicgpu.language.refs import Ref, ref_operand
-from mosaicgpu.language.tracing import choose_name, emit
-from mosaicgpu.language.values import Value, scalar_operand
+from mosaicgpu.language.tracing import choose_name, emit, scope
+from mosaicgpu.language.values import Value, as_value, scalar_operand, traced_of
 from mosaicgpu.layouts import Layout
+from mosaicgpu.layouts.register import restricted
 
 __all__ = ["Accumulator", "mma", "wait"]
 
@@ -44,21 +46,37 @@ class Accumulator:
         """Its present contents. A `wait` must have covered every `mma` on it."""
         return Value(emit(_ops.read, self._value).result)
 
+    def write(self, value: Any) -> None:
+        """Replaces its contents by `value`, which broadcasts. A `wait` must have covered every `mma` on it."""
+        held = broadcast(traced_of(as_value(value, self.dtype)), self.shape, self.layout)
+        emit(_ops.write, self._value, held.value)
+
+    def scale(self, factor: Any) -> None:
+        """Multiplies it in place by `factor`, which broadcasts: a scalar, or a column with one entry for each row."""
+        self.write(self.read() * factor)
+
     def _not_a_value(self, *args: Any) -> NoReturn:
-        raise KernelError(f"`{self._value.name}` is an accumulator, not a value.", hint="call its `read()`.")
+        raise KernelError(
+            f"`{self._value.name}` is an accumulator, not a value.", hint="call its `read()`, `write()` or `scale()`."
+        )
 
-    __getitem__ = __add__ = __radd__ = __mul__ = __rmul__ = astype = _not_a_value
+    __getitem__ = __add__ = __radd__ = __mul__ = __rmul__ = __setitem__ = astype = _not_a_value
 
 
-def mma(accumulator: Accumulator, a: Ref, b: Ref, *, accumulate: Any = True) -> None:
+def mma(accumulator: Accumulator, a: Ref | Value, b: Ref, *, accumulate: Any = True) -> None:
     """Starts adding `a @ b` to the accumulator. Where the bool scalar `accumulate` is false, it overwrites instead.
 
-    `a` is [M,K] and `b` is [K,N], both bf16 or both f16, in shared memory. Pass `ref.T` for one stored transposed.
-    Leave both unchanged until a `wait` covers this call.
+    `a` is [M,K] and `b` is [K,N], in shared memory. Pass `ref.T` for one stored transposed, and leave both unchanged
+    until a `wait` covers this call. `a` may also be a value in `mg.Layout.wgmma_operand`. Float32 counts as tf32.
     """
     if not isinstance(accumulator, Accumulator):
         raise KernelError(f"Expected an `mg.wgmma.Accumulator`, but got {accumulator!r}.")
-    emit(_ops.mma, accumulator._value, ref_operand(a), ref_operand(b), scalar_operand(accumulate))
+    if isinstance(a, Value):
+        _ops.check_product(traced_of(a).value.array, ref_operand(b).ref, accumulator._array)
+        left = traced_of(a).adapted(restricted(Layout.wgmma_operand(a.dtype, scope().warps), a.shape))
+    else:
+        left = ref_operand(a)
+    emit(_ops.mma, accumulator._value, left, ref_operand(b), scalar_operand(accumulate))
 
 
 def wait(pending: int = 0) -> None:

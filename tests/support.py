@@ -3,12 +3,14 @@
 import contextlib
 import linecache
 import math
+import os
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import settings
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
@@ -30,6 +32,32 @@ def run(body, out_shape, *arguments, **options):
 def compiled(body, out_shape, *arguments, **options):
     (kernel,) = mg.compile(mg.kernel(out_shape=out_shape, **options)(body), *arguments, arch="sm_90a")
     return kernel
+
+
+def examples(count):
+    """How many cases a property test draws. MOSAICGPU_EXAMPLES multiplies it, for a longer run."""
+    return settings(max_examples=count * int(os.environ.get("MOSAICGPU_EXAMPLES", "1")))
+
+
+def fetch(source, destination, **options):
+    landed = mg.Barrier()
+    mg.tma.load(source, destination, landed, **options)
+    landed.wait()
+
+
+def send(source, destination, **options):
+    mg.tma.store(source, destination, **options)
+    mg.tma.store_wait(0)
+
+
+def staged(ref, buffer=None):
+    tile = mg.smem(buffer or mg.Buffer.swizzled(ref.shape, ref.dtype))
+    tile[...] = ref[...]
+    return tile
+
+
+def product(a, b, dtype=f32):
+    return (a.astype(np.float64) @ b.astype(np.float64) + 0.0).astype(dtype)
 
 
 def op_names(kernel, *wanted):

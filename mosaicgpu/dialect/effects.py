@@ -11,12 +11,22 @@ from mosaicgpu.layouts import Layout
 
 
 class Unit(enum.Enum):
-    """What makes an access. All but the threads work through the async proxy."""
+    """What makes an access."""
 
     THREADS = enum.auto()
     TMA_LOAD = enum.auto()  # It ends on an mbarrier, which every waiting thread sees for itself.
     TMA_STORE = enum.auto()  # It ends in a wait that only the issuing thread makes.
     WGMMA = enum.auto()  # It ends in a wait that each warp makes for its own part.
+    CP_ASYNC = enum.auto()  # It ends in a wait that each thread makes for its own part.
+    CP_ASYNC_TO_BARRIER = enum.auto()  # It ends on an mbarrier.
+
+    @property
+    def async_proxy(self) -> bool:
+        return self in (Unit.TMA_LOAD, Unit.TMA_STORE, Unit.WGMMA)
+
+    @property
+    def ends_on_barrier(self) -> bool:
+        return self in (Unit.TMA_LOAD, Unit.CP_ASYNC_TO_BARRIER)
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,13 @@ class Scratch:
     """The op uses its group's scratch memory, with barriers of its own between writing and reading."""
 
     nbytes: int
+
+
+@dataclass(frozen=True)
+class Commit:
+    """The unit's work since the last commit becomes one group."""
+
+    unit: Unit
 
 
 @dataclass(frozen=True)
@@ -63,6 +80,7 @@ class Publish:
     """The op tells others that the group's earlier accesses are done. Each warp may speak for itself."""
 
     by_warp: bool = False
+    to_grid: bool = False  # Whether blocks of other clusters may be listening.
 
 
 @dataclass(frozen=True)
@@ -84,4 +102,4 @@ class Fence:
     covers_global: bool
 
 
-Effect: TypeAlias = Access | Scratch | Retire | Observe | Advance | Publish | Renew | Sync | Fence
+Effect: TypeAlias = Access | Scratch | Commit | Retire | Observe | Advance | Publish | Renew | Sync | Fence

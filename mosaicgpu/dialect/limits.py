@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from mosaicgpu.dialect.ir import Launch, Op, Value
-from mosaicgpu.dialect.ops import arithmetic, arrays, custom, reductions
-from mosaicgpu.dialect.types import ArrayType
+from mosaicgpu.dialect.ir import Launch, Op
+from mosaicgpu.dialect.ops import arithmetic, arrays, cp_async, custom, mma, reductions
+from mosaicgpu.dialect.types import ArrayType, Type
 from mosaicgpu.errors import KernelError, ResourceError
+from mosaicgpu.layouts.fragments import DEPTH
 from mosaicgpu.layouts.register import register_count
 
 MAX_OPS = 50_000
@@ -26,8 +27,10 @@ class Size:
 
     def add(self, op: Op) -> None:
         self.ops += 1
-        operands, results = ([_elements(value) for value in values] for values in (op.operands, op.results))
+        operands, results = ([_elements(value.type) for value in values] for values in (op.operands, op.results))
         read = 0 if op.kind is arrays.slice_ and arrays.slice_move(op) else max(operands, default=0)
+        if op.kind is cp_async.load:
+            read = _elements(cp_async.moved_type(op))
         self.register_ops += max(1, sum(results), read) * _weight(op)
         if self.ops > MAX_OPS or self.register_ops > MAX_REGISTER_OPS:
             limit = f"{MAX_OPS:,} ops" if self.ops > MAX_OPS else f"{MAX_REGISTER_OPS:,} operations in each thread"
@@ -37,14 +40,16 @@ class Size:
             )
 
 
-def _elements(value: Value) -> int:
-    return register_count(value.type.layout, value.type.shape) if isinstance(value.type, ArrayType) else 0
+def _elements(type: Type) -> int:
+    return register_count(type.layout, type.shape) if isinstance(type, ArrayType) else 0
 
 
 def _weight(op: Op) -> int:
     """About how many instructions an op emits for one element."""
     if op.kind is reductions.reduce:
         return 1 + sum(map(_weight, op.regions[0].ops))
+    if op.kind is mma.mma:
+        return 1 + op.operands[0].array.shape[1] // DEPTH
     if op.kind is custom.inline_ptx:
         return 1 + len(op["text"]) // PTX_INSTRUCTION_LENGTH
     return EXACT_FUNCTION_OPS if op.kind is arithmetic.math_ and not op["approx"] else 1

@@ -19,6 +19,12 @@ BUFFER_ALIGNMENT = 16  # What XLA promises for every buffer.
 class Space(enum.Enum):
     GLOBAL = "global"
     SHARED = "shared"
+    PEER = "peer"  # The shared memory of any block of the cluster.
+    DESCRIBED = "described"  # Global memory as a descriptor shows it, which only TMA can reach.
+
+    @property
+    def on_chip(self) -> bool:
+        return self in (Space.SHARED, Space.PEER)
 
 
 @dataclass(frozen=True)
@@ -48,14 +54,23 @@ class RefType:
         return f"{self.space.value} {describe(self.dtype, self.shape)}"
 
 
+class BarrierKind(enum.Enum):
+    OWN = "own"  # An mbarrier of this block.
+    PEER = "peer"  # One of any block of the cluster.
+    SLOT = "slot"  # That of a ring's slot, which takes any number of copies and is armed when the slot is committed.
+    NAMED = "named"  # One of the block's 16 barriers in hardware.
+
+
 @dataclass(frozen=True)
 class BarrierType:
-    """An mbarrier. That of a ring's slot takes any number of copies, and is armed when the slot is committed."""
+    """A barrier, or an array of `count`."""
 
-    of_ring: bool = False
+    kind: BarrierKind = BarrierKind.OWN
+    count: int | None = None
 
     def __str__(self) -> str:
-        return "slot barrier" if self.of_ring else "barrier"
+        one = "barrier" if self.kind is BarrierKind.OWN else f"{self.kind.value} barrier"
+        return one if self.count is None else f"array of {self.count} {one}s"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import access
 from mosaicgpu.dtypes import BOOL
-from mosaicgpu.errors import KernelError
+from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.language.recipes import Traced, broadcast, broadcast_shape, with_new_axes
 from mosaicgpu.language.tracing import emit, scope
 from mosaicgpu.language.values import Value, as_value, traced_of
@@ -34,21 +34,28 @@ class Selection:
         if mask is None and fill is not None:
             raise KernelError("`fill` is for the elements that a mask leaves out, and there is no `mask=`.")
         data = [] if mask is None else [False if fill is None else fill]
-        operands, attributes, layout = self._operands(data, mask, layout)
+        operands, attributes, layout = self.operands(data, mask, layout)
         return Value(emit(access.load, *operands, layout=layout, **attributes, cache=cache).result)
 
     def store(self, value: Any, mask: Any, cache: str | None) -> None:
-        operands, attributes, _ = self._operands([value], mask)
+        operands, attributes, _ = self.operands([value], mask)
         emit(access.store, *operands, **attributes, cache=cache)
 
-    def update(self, update: str, data: Sequence[Any], mask: Any) -> Value:
-        operands, attributes, _ = self._operands(data, mask)
-        return Value(emit(access.atomic, *operands, update=update, **attributes).result)
+    def update(
+        self, update: str, data: Sequence[Any], mask: Any, order: str, scope: str, layout: Layout | None = None
+    ) -> Value:
+        operands, attributes, _ = self.operands(data, mask, layout)
+        return Value(emit(access.atomic, *operands, update=update, **attributes, order=order, among=scope).result)
 
-    def _operands(
-        self, data: Sequence[Any], mask: Any, layout: Layout | None = None
+    def signal(self, update: str, value: Any, mask: Any, order: str, scope: str) -> None:
+        """An atomic that gives nothing back."""
+        operands, attributes, _ = self.operands([value], mask)
+        emit(access.atomic, *operands, update=update, **attributes, fetch=False, order=order, among=scope)
+
+    def operands(
+        self, data: Sequence[Any], mask: Any, layout: Layout | None = None, *, otherwise: Layout | None = None
     ) -> tuple[list[ir.Value], dict[str, Any], Layout]:
-        """Data, mask and indices in one layout, which is a coalesced one unless one of them has its own."""
+        """Data, mask and indices in one layout, which is `otherwise` or a coalesced one if none has its own."""
         shape, indices = self.shape, self._placed_indices()
         if 0 in shape:
             raise KernelError(f"`{self.ref.name}`, {self.ref.type}, has no elements.")
@@ -57,7 +64,10 @@ class Selection:
             whole.insert(0, traced_of(as_value(mask)))
             if whole[0].value.array.dtype != BOOL:
                 raise KernelError(f"A mask must hold bools, but this is {whole[0].value.type}.")
-        if parts := [*whole[::-1], *indices]:
+        parts = [*whole[::-1], *indices]
+        if layout is None and all(part.recipe or not part.shape for part in parts):
+            layout = _fitting(otherwise, parts, shape)
+        if parts:
             layout = broadcast(parts[0], shape, layout, *parts[1:]).layout
         layout = default_layout(shape, scope().warps) if layout is None else layout
         operands = [index.laid_out(layout.fit(index.shape)) for index in indices]
@@ -69,3 +79,13 @@ class Selection:
         picked = broadcast_shape(*(index.shape for index in self.indices))
         others = tuple(d for d in range(len(self.shape)) if not self.first <= d < self.first + len(picked))
         return [with_new_axes(broadcast(traced_of(index), picked), others) for index in self.indices]
+
+
+def _fitting(layout: Layout | None, parts: Sequence[Traced], shape: tuple[int, ...]) -> Layout | None:
+    """`layout`, if all of `parts` can be made in it."""
+    try:
+        for part in parts if layout else ():
+            broadcast(part, shape, layout)
+    except LayoutError:
+        return None
+    return layout

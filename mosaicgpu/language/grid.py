@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import grid
-from mosaicgpu.errors import static_int
-from mosaicgpu.language.tracing import emit
+from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.language.tracing import emit, scope
 from mosaicgpu.language.values import Value
 
 Index = TypeVar("Index", int, Value)
@@ -30,6 +30,13 @@ def cluster_index(axis: int) -> Value:
 def index_in_cluster(axis: int) -> Value:
     """This block's index along an axis of its cluster."""
     return _place(grid.index_in_cluster, axis)
+
+
+def grid_size(axis: int) -> int:
+    """The blocks along an axis of the grid, which is how a kernel with `grid="resident"` learns it."""
+    if static_int(axis, "The axis") not in range(3):
+        raise KernelError(f"A grid has the axes 0, 1 and 2, but not {axis}.")
+    return scope().launch.grid[axis]
 
 
 def cdiv(a: Index, b: int) -> Index:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mosaicgpu.dialect import ir
-from mosaicgpu.dialect.ops import memory
+from mosaicgpu.dialect.ops import memory, peers
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BOOL, DType, element_type
 from mosaicgpu.errors import KernelError, static_int
@@ -22,7 +22,7 @@ from mosaicgpu.layouts import Buffer, Layout
 from mosaicgpu.layouts.axes import permutation
 
 
-class _Indexer:
+class Indexer:
     def __init__(self, index: Callable[[Any], Ref]) -> None:
         self._index = index
 
@@ -57,8 +57,8 @@ class Ref:
         return self._value.ref.dtype
 
     @property
-    def at(self) -> _Indexer:
-        return _Indexer(self._window)
+    def at(self) -> Indexer:
+        return Indexer(self._window)
 
     @property
     def T(self) -> Ref:
@@ -82,6 +82,10 @@ class Ref:
         name = None if name is None else choose_name(name, "view")
         return Ref(emit(memory.reinterpret, ref_operand(self), buffer=buffer, name=name).result)
 
+    def peer(self, block: Any) -> Ref:
+        """The same shared memory in another block of the cluster, given its rank or its index along each axis."""
+        return Ref(in_block(ref_operand(self), block))
+
     def load(
         self, layout: Layout | None = None, *, mask: Any = None, fill: Any = None, cache: str | None = None
     ) -> Value:
@@ -96,37 +100,58 @@ class Ref:
         """Stores `value`, which must have the ref's type and broadcast to its shape, where `mask` is true."""
         self._held().store(value, mask, cache)
 
-    def atomic_add(self, value: Any, *, mask: Any = None) -> Value:
+    def atomic_load(
+        self, layout: Layout | None = None, *, mask: Any = None, order: str = "acquire", scope: str = "gpu"
+    ) -> Value:
+        """Loads each element once for the group, afresh on every call.
+
+        Every atomic takes an `order`: "relaxed", "acquire", "release" or "acq_rel". After an acquire that reads what a
+        release wrote, the group sees all that the releasing group did before. `scope` says who may be at the other
+        end: the "block", the "cluster" or the "gpu".
+        """
+        return self._held().update("load", [False], mask, order, scope, layout)
+
+    def atomic_store(self, value: Any, *, mask: Any = None, order: str = "release", scope: str = "gpu") -> None:
+        """Stores `value`, for an `atomic_load` to find."""
+        self._held().signal("store", value, mask, order, scope)
+
+    def atomic_wait(self, least: Any, *, mask: Any = None, order: str = "acquire", scope: str = "gpu") -> None:
+        """Polls each integer until it is at least `least`."""
+        self._held().signal("wait", least, mask, order, scope)
+
+    def atomic_add(self, value: Any, *, mask: Any = None, order: str = "relaxed", scope: str = "gpu") -> Value:
         """Adds `value` to each element, once, and gives the old values."""
-        return self._held().update("add", [value], mask)
+        return self._held().update("add", [value], mask, order, scope)
 
-    def atomic_min(self, value: Any, *, mask: Any = None) -> Value:
+    def atomic_min(self, value: Any, *, mask: Any = None, order: str = "relaxed", scope: str = "gpu") -> Value:
         """Keeps the lesser of each element and `value`, and gives the old values. NaN wins."""
-        return self._held().update("min", [value], mask)
+        return self._held().update("min", [value], mask, order, scope)
 
-    def atomic_max(self, value: Any, *, mask: Any = None) -> Value:
+    def atomic_max(self, value: Any, *, mask: Any = None, order: str = "relaxed", scope: str = "gpu") -> Value:
         """Keeps the greater of each element and `value`, and gives the old values. NaN wins."""
-        return self._held().update("max", [value], mask)
+        return self._held().update("max", [value], mask, order, scope)
 
-    def atomic_and(self, value: Any, *, mask: Any = None) -> Value:
+    def atomic_and(self, value: Any, *, mask: Any = None, order: str = "relaxed", scope: str = "gpu") -> Value:
         """Clears the bits that are clear in `value`, and gives the old values."""
-        return self._held().update("and", [value], mask)
+        return self._held().update("and", [value], mask, order, scope)
 
-    def atomic_or(self, value: Any, *, mask: Any = None) -> Value:
+    def atomic_or(self, value: Any, *, mask: Any = None, order: str = "relaxed", scope: str = "gpu") -> Value:
         """Sets the bits that are set in `value`, and gives the old values."""
-        return self._held().update("or", [value], mask)
+        return self._held().update("or", [value], mask, order, scope)
 
-    def atomic_xor(self, value: Any, *, mask: Any = None) -> Value:
+    def atomic_xor(self, value: Any, *, mask: Any = None, order: str = "relaxed", scope: str = "gpu") -> Value:
         """Flips the bits that are set in `value`, and gives the old values."""
-        return self._held().update("xor", [value], mask)
+        return self._held().update("xor", [value], mask, order, scope)
 
-    def atomic_exchange(self, value: Any, *, mask: Any = None) -> Value:
+    def atomic_exchange(self, value: Any, *, mask: Any = None, order: str = "relaxed", scope: str = "gpu") -> Value:
         """Stores `value`, and gives the old values."""
-        return self._held().update("exchange", [value], mask)
+        return self._held().update("exchange", [value], mask, order, scope)
 
-    def atomic_cas(self, expected: Any, value: Any, *, mask: Any = None) -> Value:
+    def atomic_cas(
+        self, expected: Any, value: Any, *, mask: Any = None, order: str = "relaxed", scope: str = "gpu"
+    ) -> Value:
         """Stores `value` where an element has the bits of `expected`, and gives the old values."""
-        return self._held().update("cas", [expected, value], mask)
+        return self._held().update("cas", [expected, value], mask, order, scope)
 
     def __getitem__(self, index: Any) -> Value:
         entries, new_axes = parse_index(index, self.ndim, repr(self))
@@ -213,16 +238,24 @@ def _start_and_size(entry: Any, extent: int) -> tuple[int | Value, int | None]:
     return first + extent if size is None and first < 0 else first, size
 
 
-def ref_operand(ref: Any) -> ir.Value:
+def in_block(own: ir.Value, block: Any) -> ir.Value:
+    return emit(peers.peer, own, *map(scalar_operand, block if isinstance(block, tuple) else (block,))).result
+
+
+def selection_of(ref: Any) -> Selection:
     if not isinstance(ref, Ref):
         hints = {
             Value: "`ref[index]` loads a value; `ref.at[index]` is the ref.",
             Buffer: "pass it to `mg.smem`.",
         }
         raise KernelError(f"Expected a ref, but got the {type(ref).__name__} {ref!r}.", hint=hints.get(type(ref)))
-    if ref._selection.indices:
+    return ref._held()
+
+
+def ref_operand(ref: Any) -> ir.Value:
+    if (selection := selection_of(ref)).indices:
         raise KernelError(f"The elements of {ref!r} that index arrays pick can only be loaded, stored and updated.")
-    return ref._held().ref
+    return selection.ref
 
 
 def check_held(slot: ir.Value) -> None:

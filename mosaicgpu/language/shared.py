@@ -1,4 +1,4 @@
-"""Allocates shared memory."""
+"""Allocates shared memory, and workspaces in global memory."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from mosaicgpu.dialect.ops import memory
-from mosaicgpu.dtypes import U8
-from mosaicgpu.errors import KernelError
+from mosaicgpu.dtypes import U8, element_type
+from mosaicgpu.errors import KernelError, static_ints
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import choose_name, emit
 from mosaicgpu.layouts import Buffer
@@ -47,3 +47,9 @@ def smem_union(*members: Buffer | Sequence[Buffer], name: str | None = None) -> 
         ]
         refs.append(views[0] if isinstance(member, Buffer) else tuple(views))
     return tuple(refs)
+
+
+def workspace(shape: int | Sequence[int], dtype: Any, *, zeroed: bool = True, name: str | None = None) -> Ref:
+    """Global memory that all blocks share for the length of one call. It starts as zeros, unless `zeroed` is false."""
+    shape, name = static_ints(shape, "a workspace's shape", 1), choose_name(name, "workspace")
+    return Ref(emit(memory.workspace, shape=shape, dtype=element_type(dtype), name=name, zeroed=bool(zeroed)).result)

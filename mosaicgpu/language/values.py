@@ -249,7 +249,7 @@ class Value:
         return elementwise(arithmetic.invert, self)
 
     def __matmul__(self, other: Any) -> NoReturn:
-        raise KernelError("Values have no `@`.", hint="multiply shared-memory refs with `mg.wgmma.mma`.")
+        raise KernelError("Values have no `@`.", hint="multiply with `mg.mma` or `mg.wgmma.mma`.")
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise KernelError("A value cannot be changed.", hint="store to a ref, or build a new value with `mg.where`.")

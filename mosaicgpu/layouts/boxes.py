@@ -14,6 +14,7 @@ from mosaicgpu.layouts.transforms import TMA_ALIGNMENT
 
 MAX_BOX_EXTENT = 256
 MAX_BOXES = 512
+PREFETCH_BOX_BYTES = 64 * 1024  # The driver refuses a box that shared memory could not hold.
 GRANULE = 16  # The bytes that divide a box's row, and each stride and innermost offset in global memory.
 
 
@@ -78,3 +79,18 @@ def _check_row(memory: MemoryLayout, row_bytes: int) -> None:
             f"axis, but along that axis this shared ref is contiguous for {row_bytes} bytes.",
             hint="store the buffer with the same last axis as the array, and take `.T` of it where it is used.",
         )
+
+
+def covering_boxes(shape: Coord, itemsize: int, box: Coord | None = None) -> Boxes:
+    """Boxes for a prefetch, which has no shared end to fit, and so may reach a little past `shape`."""
+    if box is None:
+        inner_first, room = list[int](), PREFETCH_BOX_BYTES // itemsize
+        for extent in shape[::-1]:
+            size = -(-extent // -(-extent // min(MAX_BOX_EXTENT, room)))
+            inner_first.append(size if inner_first else size + -size % (GRANULE // itemsize))
+            room //= inner_first[-1]
+        box = tuple(inner_first[::-1])
+    steps = [range(0, extent, size) for extent, size in zip(shape, box, strict=True)]
+    if (count := math.prod(map(len, steps))) > MAX_BOXES:
+        raise LayoutError(f"This prefetch would take {count} TMA instructions; the limit is {MAX_BOXES}.")
+    return Boxes(box, tuple(itertools.product(*steps)))

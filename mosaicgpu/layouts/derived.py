@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from mosaicgpu.dtypes import DType, bit_width
 from mosaicgpu.errors import LayoutError
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.axes import reindex
@@ -24,6 +25,12 @@ def default_layout(shape: Coord, warps: int) -> Layout:
     warps = gf2.power_of_two_factor(warps)
     per_thread = math.prod(map(gf2.power_of_two_factor, shape)) // (warps * WARP_LANES)
     return Layout.strided(shape, max(1, min(4, per_thread)), warps)
+
+
+def widest_layout(shape: Coord, dtype: DType, warps: int) -> Layout:
+    """A coalesced layout with runs of 16 bytes, or as near as the last axis allows, even if threads are left over."""
+    run = min(128 // bit_width(dtype), gf2.power_of_two_factor(shape[-1]) if shape else 1)
+    return Layout.strided(shape, run, gf2.power_of_two_factor(warps))
 
 
 def merge_layouts(a: Layout, b: Layout) -> Layout | None:

@@ -23,6 +23,10 @@ class Operand:
     stride_bytes: int
 
 
+def is_k_major(memory: MemoryLayout, k_axis: int) -> bool:
+    return memory.digits[k_axis][0].stride == memory.itemsize
+
+
 @functools.lru_cache(maxsize=256)
 def plan_operand(memory: MemoryLayout, rows: int, name: str) -> Operand:
     """Describes a ref of shape [M or N, K] to instructions that each read `rows` of it and 32 bytes of K.
@@ -31,7 +35,7 @@ def plan_operand(memory: MemoryLayout, rows: int, name: str) -> Operand:
     constant stride along each axis. The strides are read off the first atoms, then held to every element.
     """
     width, itemsize = memory.swizzle or SWIZZLE_UNIT, memory.itemsize
-    k_major = memory.digits[1][0].stride == itemsize
+    k_major = is_k_major(memory, 1)
     contiguous, across = (width // itemsize, itemsize), (SWIZZLE_ROWS, width)
     atom = (across, contiguous) if k_major else (contiguous, across)
     period = SWIZZLE_ROWS * width if memory.swizzle else SWIZZLE_UNIT

@@ -98,11 +98,7 @@ class Layout:
         """The layout of a wgmma accumulator. Each warp has 16 consecutive rows, so each warpgroup has 64."""
         if _log2(warps, "warps") < _log2(WARPGROUP_WARPS, "warps"):
             raise LayoutError(f"The wgmma layout needs whole warpgroups of {WARPGROUP_WARPS} warps, not {warps}.")
-        return Layout(
-            registers=[(0, 1), (8, 0)],
-            lanes=[(0, 2), (0, 4), (1, 0), (2, 0), (4, 0)],
-            warps=gf2.units(2, 0, 16, 16 * warps),
-        )
+        return Layout.mma((warps, 1))
 
     @staticmethod
     def wgmma_rows(warps: int = 4) -> Layout:
@@ -131,6 +127,31 @@ class Layout:
             lanes=[(0, run), (0, 2 * run), (1, 0), (2, 0), (4, 0)],
             warps=Layout.wgmma(warps).warps,
         )
+
+    @staticmethod
+    def mma(warps: Sequence[int]) -> Layout:
+        """That of the result of `mg.mma`: tiles of 16x8, dealt out to a grid of (rows, columns) of warps."""
+        grid = static_ints(warps, "`warps`")
+        if len(grid) != 2:
+            raise LayoutError(f"`warps` counts the warps along the rows and along the columns, but it is {warps!r}.")
+        rows, columns = (1 << _log2(count, "warps") for count in grid)
+        return Layout(
+            registers=[(0, 1), (8, 0)],
+            lanes=[(0, 2), (0, 4), (1, 0), (2, 0), (4, 0)],
+            warps=gf2.units(2, 0, 16, 16 * rows) + gf2.units(2, 1, 8, 8 * columns),
+        )
+
+    @staticmethod
+    def mma_left(warps: Sequence[int]) -> Layout:
+        """That of the [M,K] operand for a result in `Layout.mma(warps)`. The warps of one row hold copies."""
+        result = Layout.mma(warps)
+        return Layout(registers=[(0, 1), (8, 0)], lanes=result.lanes, warps=[(row, 0) for row, _ in result.warps])
+
+    @staticmethod
+    def mma_right(warps: Sequence[int]) -> Layout:
+        """That of the [K,N] operand for a result in `Layout.mma(warps)`. The warps of one column hold copies."""
+        lanes = [(2, 0), (4, 0), (0, 1), (0, 2), (0, 4)]
+        return Layout(registers=[(1, 0)], lanes=lanes, warps=[(0, column) for _, column in Layout.mma(warps).warps])
 
     @property
     def rank(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -43,6 +44,13 @@ def plan_transfer(layout: Layout, memory: MemoryLayout, *, matrices: bool, wides
     if matrices:
         plans += _matrix_plans(layout, memory, run)
     return min(plans, key=lambda plan: len(plan.corners))
+
+
+def plan_common_vectors(layout: Layout, source: MemoryLayout, destination: MemoryLayout) -> Transfer:
+    """A plan that serves both memories, with the widest vectors that are contiguous in both."""
+    runs = (_contiguous_run(memory, MAX_VECTOR_BYTES) for memory in (source, destination))
+    common = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(*runs, strict=False))
+    return _vector_plan(layout, destination, [bit for bit, _ in common])
 
 
 def _contiguous_run(memory: MemoryLayout, widest: int) -> list[Coord]:

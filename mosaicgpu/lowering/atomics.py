@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from llvmlite import ir
 
@@ -28,14 +29,25 @@ _COMBINERS = {
 }
 
 
+class Ordering(NamedTuple):
+    order: str = "relaxed"
+    among: str = "gpu"
+
+
 def update(
-    context: Context, site: Site, kind: str, data: Sequence[FragmentedArray], mask: FragmentedArray | None, fetch: bool
+    context: Context,
+    site: Site,
+    kind: str,
+    data: Sequence[FragmentedArray],
+    mask: FragmentedArray | None,
+    fetch: bool,
+    ordering: Ordering,
 ) -> FragmentedArray | None:
     """Updates each element once. With `fetch` it gives the old values, which only each element's owner holds."""
     e, type = context.emitter, data[0].type
     dtype, owner = type.dtype, context.is_owner(type.layout)
     # Only sums of floats come as vectors, and in shared memory only as pairs of 16 bits.
-    widest = 4 if site.address.base is e.shared else MAX_VECTOR_BYTES
+    widest = MAX_VECTOR_BYTES if memory.space_of(site.address.base) == "global" else 4
     plan = plan_transfer(type.layout, site.memory, matrices=False, widest=widest * (kind == "add" and is_float(dtype)))
     if mask is not None and not covers_whole_vectors(mask, plan):
         plan = plan_transfer(type.layout, site.memory, matrices=False, widest=0)
@@ -44,20 +56,38 @@ def update(
         offsets, predicate = plan.registers(place.corner), predicate_at(mask, place.corner)
         predicate = both(e.builder, owner, predicate)
         operands = [[array.registers[offset] for offset in offsets] for array in data]
-        if native is None:
-            values = [update_in_word(context, place, dtype, kind, [each[0] for each in operands], predicate)]
+        if kind == "wait":
+            _spin(context, place, dtype, operands[0][0], predicate, ordering)
+        elif native is None:
+            values = [update_in_word(context, place, dtype, kind, [each[0] for each in operands], predicate, ordering)]
         else:
             words = (pack(e, each, dtype) for each in operands)
-            values = unpack(
-                e, memory.atomic(e, *native, place.pointer, *words, predicate=predicate, fetch=fetch), dtype
-            )
+            options = {"predicate": predicate, "fetch": fetch, **ordering._asdict()}
+            values = unpack(e, memory.atomic(e, *native, place.pointer, *words, **options), dtype)
         if fetch:
             old.update(zip(offsets, values, strict=True))
     return FragmentedArray(type, old) if fetch else None
 
 
+def _spin(
+    context: Context, place: Place, dtype: DType, least: ir.Value, predicate: ir.Value | None, ordering: Ordering
+) -> None:
+    """The lanes leave together, as those of `update_in_word` must."""
+    e = context.emitter
+    loop, after = e.block("spin"), e.block("endspin")
+    e.builder.branch(loop)
+    e.builder.position_at_end(loop)
+    options = {"predicate": predicate, **ordering._asdict()}
+    (seen,) = memory.atomic(e, "ld", f"b{bit_width(dtype)}", place.pointer, [least], **options)
+    again = both(e.builder, predicate, FUNCTIONS["less"](e, dtype, seen, least))
+    e.builder.cbranch(threads.any_lane(e, again), loop, after)
+    e.builder.position_at_end(after)
+
+
 def _instruction(kind: str, dtype: DType, count: int) -> tuple[str, str] | None:
     bits = bit_width(dtype)
+    if kind in ("load", "store"):
+        return "ld" if kind == "load" else "st", f"b{bits}"
     if kind == "add" and is_float(dtype):
         return ("add", "f32") if bits == 32 else ("add.noftz", short_name(dtype) + "x2" * (count > 1))
     if bits < 32 or (kind in ("min", "max") and is_float(dtype)):
@@ -67,7 +97,13 @@ def _instruction(kind: str, dtype: DType, count: int) -> tuple[str, str] | None:
 
 
 def update_in_word(
-    context: Context, place: Place, dtype: DType, kind: str, operands: Sequence[ir.Value], predicate: ir.Value | None
+    context: Context,
+    place: Place,
+    dtype: DType,
+    kind: str,
+    operands: Sequence[ir.Value],
+    predicate: ir.Value | None,
+    ordering: Ordering,
 ) -> ir.Value:
     """Swaps the 32-bit word around an element until no other thread has come between. Gives the old element.
 
@@ -97,7 +133,7 @@ def update_in_word(
     if kind == "cas":
         new = builder.select(builder.icmp_unsigned("==", old, as_field(operands[0])), new, old)
     changed = builder.xor(guess, builder.shl(builder.xor(old, new), shift))
-    (seen,) = memory.atomic(e, "cas", "b32", pointer, [guess], [changed], predicate=pending)
+    (seen,) = memory.atomic(e, "cas", "b32", pointer, [guess], [changed], predicate=pending, **ordering._asdict())
     again = builder.and_(pending, builder.icmp_unsigned("!=", seen, guess))
     guess.add_incoming(I32(0), before)  # A wrong first guess is how the word gets read.
     guess.add_incoming(builder.select(again, seen, guess), loop)

@@ -21,6 +21,12 @@ def check_slice(context: Context, ref: Value, axis: int, start: Integer, size: i
     context.check(inside, "The slice ", start, ":", start + size, _outside(ref, axis))
 
 
+def in_range(context: Context, scalar: FragmentedArray, what: str, most: int) -> Integer:
+    index = context.index(scalar)
+    context.check(_inside(context, index, most), f"{what} must be from 0 to {most}, but it is ", index, ".")
+    return index.resized(32)
+
+
 def unproven_axes(ref: Value, address: Address) -> Sequence[int]:
     """The axes of a global ref's root along which it may cross the edge."""
     window = window_of(ref)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from llvmlite import ir
 
-from mosaicgpu.dialect.ir import Kernel, OpKind, Region, Value
+from mosaicgpu.dialect.ir import Kernel, Op, OpKind, Region, Value
+from mosaicgpu.dialect.ops.copies import Copy
+from mosaicgpu.dialect.ops.descriptors import Tensor
 from mosaicgpu.dialect.passes.allocation import SharedMemory
 from mosaicgpu.dialect.passes.phases import RingUse
 from mosaicgpu.dtypes import DType, is_signed
@@ -50,9 +52,15 @@ class Group:
 
 @dataclass(frozen=True)
 class TensorMap:
-    array: Value
+    """One that the launch encodes."""
+
+    tensor: Tensor
     box: Coord
     swizzle: int
+
+    @staticmethod
+    def of(copy: Copy) -> TensorMap:
+        return TensorMap(replace(copy.tensor, block=None), copy.boxes.box, copy.swizzle)
 
 
 @dataclass
@@ -62,6 +70,9 @@ class Context:
     shared: SharedMemory
     rings: dict[Value, RingUse]
     tensor_maps: dict[TensorMap, ir.Value]
+    workspaces: dict[Op, ir.Value]
+    named_barriers: dict[Value, int]
+    shared_with_peers: set[Value]  # The barriers on which other blocks arrive.
     launch_registers: int | None
     lane: Integer
     group: Group
@@ -128,11 +139,13 @@ class Context:
         else:
             threads.sync_named(self.emitter, self.group.named_barrier, self.group.warps * WARP_LANES)
 
+    def first_warp(self) -> contextlib.AbstractContextManager[None]:
+        return self.emitter.when(self.emitter.compare(self.group.warp, "==", 0) if self.group.warps > 1 else None)
+
     @contextlib.contextmanager
     def one_thread(self) -> Iterator[None]:
         """Code for one thread of the group. It is always the same, since a thread can only wait for its own stores."""
-        e = self.emitter
-        with e.when(e.compare(self.group.warp, "==", 0) if self.group.warps > 1 else None), e.when(threads.elect(e)):
+        with self.first_warp(), self.emitter.when(threads.elect(self.emitter)):
             yield
 
     def first_failure(self, cases: Iterable[tuple[ir.Value, Sequence[Integer]]]) -> tuple[ir.Value, list[Integer]]:

@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mosaicgpu.dialect.ir import Kernel
-from mosaicgpu.dialect.ops import rings, roles, sync, tma
+from mosaicgpu.dialect.ops import barriers, peers, rings, roles, tma
 from mosaicgpu.dialect.passes.allocation import allocate_shared
+from mosaicgpu.dialect.passes.named_barriers import number_named_barriers
 from mosaicgpu.dialect.passes.phases import ring_uses
+from mosaicgpu.dialect.passes.workspaces import Workspace, list_workspaces
 from mosaicgpu.layouts.transforms import MAX_ALIGNMENT
 from mosaicgpu.lowering.addresses import Address
 from mosaicgpu.lowering.context import Context, Group, TensorMap
-from mosaicgpu.lowering.rules.tma import copy_of
-from mosaicgpu.nvvm import mbarrier, threads
+from mosaicgpu.nvvm import mbarrier, tensor_maps, threads
 from mosaicgpu.nvvm.emitter import Emitter, Parameter
-from mosaicgpu.nvvm.tma import prefetch_map
-from mosaicgpu.targets import WARP_LANES
+from mosaicgpu.targets import WARP_LANES, Target
 
 
 @dataclass(frozen=True)
 class Lowered:
-    """The entry's parameters are a pointer for each of the kernel's arguments, then the tensor maps."""
+    """The entry's parameters are a pointer for each of the kernel's arguments and workspaces, then the tensor maps."""
 
     nvvm: str
+    target: Target
     entry: str
     tensor_maps: tuple[TensorMap, ...]
     shared_bytes: int
@@ -34,9 +35,10 @@ class Lowered:
 
 def lower(kernel: Kernel) -> Lowered:
     launch, arguments = kernel.launch, kernel.body.arguments
-    copies = [op for op in kernel.body.walk() if op.kind in (tma.load, tma.store)]
-    maps = tuple(dict.fromkeys(copy_of(op)[1] for op in copies))
+    ops, workspaces = list(kernel.body.walk()), list_workspaces(kernel)
+    maps = tuple(dict.fromkeys(TensorMap.of(c) for c in map(tma.tensor_copy, ops) if c and c.tensor.is_static))
     pointers = [Parameter.OUTPUT if argument.ref.writable else Parameter.INPUT for argument in arguments]
+    pointers += [Parameter.OUTPUT] * len(workspaces)
     registers, entry = roles.launch_registers(kernel), _entry_name(kernel.name)
     e = Emitter(
         entry,
@@ -54,17 +56,21 @@ def lower(kernel: Kernel) -> Lowered:
         allocate_shared(kernel),
         ring_uses(kernel),
         dict(zip(maps, e.arguments[len(pointers) :], strict=True)),
+        {workspace.owner: e.arguments[len(arguments) + i] for i, workspace in enumerate(workspaces)},
+        number_named_barriers(kernel),
+        {barriers.declaration_of(op.result) for op in ops if op.kind is peers.peer},
         registers,
         lane=thread % WARP_LANES,
         group=Group(launch.warps, threads.uniform(e, thread // WARP_LANES)),
     )
-    reaches_peers = any(map(tma.reaches_peers, copies))
+    reaches_peers = any(map(peers.reaches_peers, ops))
     _set_up(context, reaches_peers)
     context.lower_region(kernel.body, [Address.of_array(e.arguments[i], a.ref) for i, a in enumerate(arguments)])
     e.at(kernel.location)
     if reaches_peers:
         threads.sync_cluster(e)  # A block's shared memory must outlive all that its peers send to it.
-    return Lowered(e.finish(), entry, maps, context.shared.nbytes, registers, _symbols(context))
+    target = replace(launch.target, ptx_version=max(launch.target.ptx_version, e.ptx_version))
+    return Lowered(e.finish(), target, entry, maps, context.shared.nbytes, registers, _symbols(context, workspaces))
 
 
 def _entry_name(name: str) -> str:
@@ -77,36 +83,37 @@ def _set_up(context: Context, reaches_peers: bool) -> None:
     """Initialises every barrier once, wherever it is declared, before any thread can use it."""
     e, arrivals = context.emitter, dict[object, int]()
     for op in context.kernel.body.walk():
-        if op.kind is sync.barrier:
+        if op.kind is barriers.barrier:
             arrivals[op.result] = op["arrivals"]
         elif op.kind is rings.ring:
             use = context.rings[op.result]
             arrivals[op.result, "full"] = use.producer_warps
             arrivals[op.result, "empty"] = use.consumer_warps * use.blocks
-    if not arrivals:
+    if not arrivals and not reaches_peers:
         return
     with context.one_thread():
         for tensor_map in context.tensor_maps.values():
-            prefetch_map(e, tensor_map)
+            tensor_maps.prefetch(e, tensor_map)
         for owner, count in arrivals.items():
             allocation = context.shared.allocations[owner]
             for offset in range(allocation.offset, allocation.offset + allocation.nbytes, allocation.stride):
                 mbarrier.initialize(e, context.shared_pointer(offset), count)
         mbarrier.fence_initialization(e)
     if reaches_peers:
-        threads.sync_cluster(e)
+        threads.sync_cluster(e)  # A block's shared memory exists only once it has started.
     else:
         context.sync()
 
 
-def _symbols(context: Context) -> dict[str, Any]:
+def _symbols(context: Context, workspaces: list[Workspace]) -> dict[str, Any]:
     kernel = context.kernel
+    pointers = [argument.name for argument in kernel.body.arguments] + [workspace.name for workspace in workspaces]
     plans = roles.role_plans(kernel)
     # With several `specialize` ops a warp has no one role.
     seats = [seat for section in plans[0] for seat in section.seats] if len(plans) == 1 else []
     return {
         "kernel": kernel.name,
-        "params": [array.name for array in (*kernel.body.arguments, *(m.array for m in context.tensor_maps))],
+        "params": [*pointers, *(m.tensor.buffer.name for m in context.tensor_maps)],
         "shared": [{"name": a.name, "offset": a.offset, "size": a.nbytes} for a in context.shared.allocations.values()],
         "roles": [
             {

@@ -53,17 +53,17 @@ def store(context: Context, site: Site, array: FragmentedArray, mask: Fragmented
         return
     owner = context.is_owner(layout)
     if whole_vectors and plan.kind == "vector" and len(plan.corners) <= PREDICATED_STORES:
-        _store(context, site, array, plan, mask, owner)
+        store_as(context, site, array, plan, mask, owner)
         return
     with e.when(owner):
         if mask is None or whole_vectors:
-            _store(context, site, array, plan, mask)
+            store_as(context, site, array, plan, mask)
             return
         with e.builder.if_else(_all(context, mask)) as (whole, split):
             with whole:
-                _store(context, site, array, plan, None)
+                store_as(context, site, array, plan)
             with split:
-                _store(context, site, array, _single(site, layout), mask)
+                store_as(context, site, array, _single(site, layout), mask)
 
 
 def _plan(context: Context, site: Site, layout: Layout, mask: FragmentedArray | None) -> Transfer:
@@ -113,14 +113,15 @@ def _load_words(
     return words
 
 
-def _store(
+def store_as(
     context: Context,
     site: Site,
     array: FragmentedArray,
     plan: Transfer,
-    mask: FragmentedArray | None,
+    mask: FragmentedArray | None = None,
     active: ir.Value | None = None,
 ) -> None:
+    """By the instructions of `plan`, in every thread that is `active`, whether or not it holds a copy."""
     e = context.emitter
     for place in places(context, site, plan):
         words = _words_at(context, array, plan, place.corner)
@@ -139,12 +140,11 @@ def _store_half_bytes(
     if mask is not None and len(plan.offsets) > 1:
         whole = _all(context, mask)
         with e.when(both(e.builder, active, whole)):
-            _store(context, site, array, plan, None)
+            store_as(context, site, array, plan)
         active = both(e.builder, active, e.builder.not_(whole))
         needed = threads.any_lane(e, active)
     with e.when(needed):
         for place in places(context, site, _single(site, array.type.layout)):
             predicate = both(e.builder, active, predicate_at(mask, place.corner))
-            atomics.update_in_word(
-                context, place, array.type.dtype, "exchange", [array.registers[place.corner]], predicate
-            )
+            value = array.registers[place.corner]
+            atomics.update_in_word(context, place, array.type.dtype, "exchange", [value], predicate, atomics.Ordering())

@@ -11,7 +11,18 @@ from typing import Literal
 from llvmlite import ir
 
 from mosaicgpu.errors import Location
-from mosaicgpu.nvvm.types import GENERIC_POINTER, GLOBAL_POINTER, I1, I8, I16, I32, I64, SHARED_POINTER, VOID
+from mosaicgpu.nvvm.types import (
+    CLUSTER_POINTER,
+    GENERIC_POINTER,
+    GLOBAL_POINTER,
+    I1,
+    I8,
+    I16,
+    I32,
+    I64,
+    SHARED_POINTER,
+    VOID,
+)
 from mosaicgpu.nvvm.words import Integer, Word
 
 TRIPLE = "nvptx64-nvidia-cuda"
@@ -70,6 +81,7 @@ class Emitter:
         self._start = self._function.append_basic_block("start")
         self.builder = ir.IRBuilder(self._start)
         self.unpacked: dict[ir.Value, tuple[ir.Value, range]] = {}  # The word that an element came from, and its bits.
+        self.ptx_version = 0  # The oldest that has every instruction emitted, where that is later than the target's.
         self._inlined_calls = 0
         self._strings: dict[str, ir.Value] = {}
         self._lines = _LineTable(self.module, self._function)
@@ -85,6 +97,9 @@ class Emitter:
         """Credits what follows to a source line."""
         if location is not None:
             self.builder.debug_metadata = self._lines.node(location)
+
+    def require_ptx(self, version: int) -> None:
+        self.ptx_version = max(self.ptx_version, version)
 
     def word(self, value: ir.Value) -> Word:
         return Word(self.builder, value)
@@ -175,7 +190,7 @@ class Emitter:
 
     def _in_register(self, value: ir.Value) -> ir.Value:
         if isinstance(value.type, ir.PointerType):
-            return self.builder.ptrtoint(value, I32 if value.type.addrspace == SHARED_POINTER.addrspace else I64)
+            return self.builder.ptrtoint(value, I32 if value.type in (SHARED_POINTER, CLUSTER_POINTER) else I64)
         return self.builder.zext(value, I16) if value.type == I8 else value
 
     def either(

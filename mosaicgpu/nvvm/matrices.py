@@ -1,4 +1,4 @@
-"""ldmatrix and stmatrix: a warp moves one, two or four matrices of 8 rows by 16 bytes."""
+"""A warp's matrix instructions. ldmatrix and stmatrix move one, two or four matrices of 8 rows by 16 bytes."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
+from mosaicgpu.dtypes import DType, short_name
 from mosaicgpu.nvvm.emitter import Emitter
 from mosaicgpu.nvvm.types import I32, VOID
 
@@ -22,3 +23,14 @@ def load(e: Emitter, row: ir.Value, count: int, *, transposed: bool) -> list[ir.
 
 def store(e: Emitter, row: ir.Value, words: Sequence[ir.Value], *, transposed: bool) -> None:
     e.intrinsic(_name("stmatrix", len(words), transposed), VOID, row, *words)
+
+
+def multiply(
+    e: Emitter, a: Sequence[ir.Value], b: Sequence[ir.Value], c: Sequence[ir.Value], operands: DType, result: DType
+) -> list[ir.Value]:
+    """A 16x16 matrix times a 16x8 one, plus `c`."""
+    numbers = iter(range(len(c) + len(a) + len(b)))
+    sums, left, right = (f"{{{', '.join(f'${next(numbers)}' for _ in group)}}}" for group in (c, a, b))
+    types = ".".join(map(short_name, (result, operands, operands, result)))
+    text = f"mma.sync.aligned.m16n8k16.row.col.{types} {sums}, {left}, {right}, {sums};"
+    return e.ptx(text, [word.type for word in c], [*a, *b], initial=c, effects="none", convergent=True)

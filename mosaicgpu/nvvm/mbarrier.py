@@ -1,4 +1,4 @@
-"""mbarrier instructions. A barrier is a pointer to its 8 bytes of shared memory."""
+"""mbarrier instructions. A barrier is a pointer to its 8 bytes, in this block's shared memory or in the cluster's."""
 
 from __future__ import annotations
 
@@ -17,28 +17,28 @@ def fence_initialization(e: Emitter) -> None:
     e.intrinsic("nvvm.fence.mbarrier_init.release.cluster", VOID)
 
 
-def arrive(e: Emitter, barrier: ir.Value) -> None:
-    e.intrinsic("nvvm.mbarrier.arrive.scope.cta.space.cta", I64, barrier, I32(1))
+def _operation(e: Emitter, name: str, barrier: ir.Value, operand: Integer, among_blocks: bool) -> None:
+    remote = barrier.type == CLUSTER_POINTER
+    where = f"scope.{'cluster' if among_blocks else 'cta'}.space.{'cluster' if remote else 'cta'}"
+    result = I64 if name.startswith("arrive") and not remote else VOID
+    e.intrinsic(f"nvvm.mbarrier.{name}.{where}", result, barrier, e.value(operand))
 
 
-def arrive_at_block(e: Emitter, barrier: ir.Value, rank: Integer) -> None:
-    """Arrives on the same barrier in block `rank` of the cluster."""
-    remote = e.intrinsic("nvvm.mapa.shared.cluster", CLUSTER_POINTER, barrier, e.value(rank))
-    e.intrinsic("nvvm.mbarrier.arrive.scope.cta.space.cluster", VOID, remote, I32(1))
+def arrive(e: Emitter, barrier: ir.Value, count: int = 1, *, among_blocks: bool = False) -> None:
+    """With `among_blocks`, earlier writes are released to the whole cluster, which costs a fence."""
+    _operation(e, "arrive", barrier, count, among_blocks)
 
 
-def expect_bytes(e: Emitter, barrier: ir.Value, nbytes: int, *, arrive: bool) -> None:
-    if arrive:
-        e.intrinsic("nvvm.mbarrier.arrive.expect.tx.scope.cta.space.cta", I64, barrier, I32(nbytes))
-    else:
-        e.intrinsic("nvvm.mbarrier.expect.tx.scope.cta.space.cta", VOID, barrier, I32(nbytes))
+def expect_bytes(e: Emitter, barrier: ir.Value, nbytes: Integer, *, arrive: bool) -> None:
+    _operation(e, "arrive.expect.tx" if arrive else "expect.tx", barrier, nbytes, barrier.type == CLUSTER_POINTER)
 
 
-def wait(e: Emitter, barrier: ir.Value, parity: Integer) -> None:
+def wait(e: Emitter, barrier: ir.Value, parity: Integer, *, among_blocks: bool = False) -> None:
     """Waits until the phase with this parity is over. Each try sleeps in hardware, but may time out."""
     retry, done, phase = e.block("wait"), e.block("endwait"), e.value(parity)
     e.builder.branch(retry)
     e.builder.position_at_end(retry)
-    over = e.intrinsic("nvvm.mbarrier.try.wait.parity.scope.cta.space.cta", I1, barrier, phase)
+    scope = "cluster" if among_blocks else "cta"
+    over = e.intrinsic(f"nvvm.mbarrier.try.wait.parity.scope.{scope}.space.cta", I1, barrier, phase)
     e.builder.cbranch(over, done, retry)
     e.builder.position_at_end(done)

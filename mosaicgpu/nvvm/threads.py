@@ -51,9 +51,21 @@ def sync_named(e: Emitter, barrier: Integer, threads: int) -> None:
     e.intrinsic("nvvm.barrier.cta.sync.aligned.count", VOID, e.value(barrier), I32(threads))
 
 
-def sync_cluster(e: Emitter) -> None:
+def arrive_named(e: Emitter, barrier: Integer, threads: int) -> None:
+    e.intrinsic("nvvm.barrier.cta.arrive.aligned.count", VOID, e.value(barrier), I32(threads))
+
+
+def cluster_arrive(e: Emitter) -> None:
     e.intrinsic("nvvm.barrier.cluster.arrive", VOID)
+
+
+def cluster_wait(e: Emitter) -> None:
     e.intrinsic("nvvm.barrier.cluster.wait", VOID)
+
+
+def sync_cluster(e: Emitter) -> None:
+    cluster_arrive(e)
+    cluster_wait(e)
 
 
 def fence_async_proxy(e: Emitter, *, covers_global: bool) -> None:

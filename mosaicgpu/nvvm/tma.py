@@ -1,4 +1,4 @@
-"""Bulk tensor copies. Coordinates are given outermost first, and the instructions take them innermost first."""
+"""Bulk and tensor copies. Coordinates are given outermost first, and the instructions take them innermost first."""
 
 from __future__ import annotations
 
@@ -6,15 +6,35 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
+from mosaicgpu.dtypes import DType, is_float, is_signed, short_name
 from mosaicgpu.nvvm.emitter import Emitter
-from mosaicgpu.nvvm.types import CLUSTER_POINTER, I1, I16, I32, I64, VOID
+from mosaicgpu.nvvm.memory import cache_policy, space_of
+from mosaicgpu.nvvm.types import I16, I32, VOID
 from mosaicgpu.nvvm.words import Integer
 
-_NO_CACHE_HINT, _UNUSED, _ANY_CTA_GROUP = I64(0), I1(0), I32(0)
+_TO_BARRIER = "mbarrier::complete_tx::bytes"
 
 
-def prefetch_map(e: Emitter, tensor_map: ir.Value) -> None:
-    e.intrinsic("nvvm.prefetch.tensormap.p0", VOID, tensor_map)
+class Operands:
+    """Numbers the operands of one inline instruction as they are named."""
+
+    def __init__(self, e: Emitter) -> None:
+        self._e, self.values = e, list[ir.Value]()
+
+    def __call__(self, value: ir.Value | Integer, type: ir.IntType = I32) -> str:
+        self.values.append(value if isinstance(value, ir.Value) else self._e.value(value, type))
+        return f"${len(self.values) - 1}"
+
+    def box(self, tensor_map: ir.Value, corner: Sequence[Integer]) -> str:
+        return f"[{self(tensor_map)}, {{{', '.join(map(self, corner[::-1]))}}}]"
+
+
+def _issue(e: Emitter, opcode: str, name: Operands, fields: str, receivers: Integer | None, cache: str | None) -> None:
+    if receivers is not None:
+        opcode, fields = f"{opcode}.multicast::cluster", f"{fields}, {name(receivers, I16)}"
+    if cache is not None:
+        opcode, fields = f"{opcode}.L2::cache_hint", f"{fields}, {name(cache_policy(e, cache))}"
+    e.ptx(f"{opcode} {fields};", [], name.values, convergent=True)
 
 
 def load(
@@ -24,21 +44,67 @@ def load(
     destination: ir.Value,
     barrier: ir.Value,
     receivers: Integer | None,
+    cache: str | None,
 ) -> None:
     """`receivers` is a mask of ranks in the cluster. Each gets the box and its byte count at the same offsets."""
+    name = Operands(e)
     # A block's own shared address is also its address in the cluster's window.
-    in_cluster = e.builder.inttoptr(e.builder.ptrtoint(destination, I32), CLUSTER_POINTER)
-    e.intrinsic(
-        f"nvvm.cp.async.bulk.tensor.g2s.tile.{len(corner)}d",
-        VOID,
-        *(in_cluster, barrier, tensor_map, *map(e.value, corner[::-1])),
-        *(e.value(receivers or 0, I16), _NO_CACHE_HINT, I1(receivers is not None), _UNUSED, _ANY_CTA_GROUP),
-    )
+    fields = f"[{name(destination)}], {name.box(tensor_map, corner)}, [{name(barrier)}]"
+    opcode = f"cp.async.bulk.tensor.{len(corner)}d.shared::cluster.global.tile.{_TO_BARRIER}"
+    _issue(e, opcode, name, fields, receivers, cache)
 
 
-def store(e: Emitter, source: ir.Value, tensor_map: ir.Value, corner: Sequence[Integer]) -> None:
-    name = f"nvvm.cp.async.bulk.tensor.s2g.tile.{len(corner)}d"
-    e.intrinsic(name, VOID, source, tensor_map, *map(e.value, corner[::-1]), _NO_CACHE_HINT, _UNUSED)
+def store(
+    e: Emitter, source: ir.Value, tensor_map: ir.Value, corner: Sequence[Integer], reduce: str | None, cache: str | None
+) -> None:
+    name, (prefix, suffix) = Operands(e), ("cp", "") if reduce is None else ("cp.reduce", f".{reduce}")
+    opcode = f"{prefix}.async.bulk.tensor.{len(corner)}d.global.shared::cta{suffix}.tile.bulk_group"
+    _issue(e, opcode, name, f"{name.box(tensor_map, corner)}, [{name(source)}]", None, cache)
+
+
+def prefetch(e: Emitter, tensor_map: ir.Value, corner: Sequence[Integer]) -> None:
+    name, opcode = Operands(e), f"cp.async.bulk.prefetch.tensor.{len(corner)}d.L2.global.tile"
+    _issue(e, opcode, name, name.box(tensor_map, corner), None, None)
+
+
+def bulk_load(
+    e: Emitter,
+    source: ir.Value,
+    destination: ir.Value,
+    nbytes: int,
+    barrier: ir.Value,
+    receivers: Integer | None,
+    cache: str | None,
+) -> None:
+    name, origin = Operands(e), "global" if space_of(source) == "global" else "shared::cta"
+    fields = f"[{name(destination)}], [{name(source)}], {nbytes}, [{name(barrier)}]"
+    _issue(e, f"cp.async.bulk.shared::cluster.{origin}.{_TO_BARRIER}", name, fields, receivers, cache)
+
+
+def bulk_store(
+    e: Emitter,
+    source: ir.Value,
+    destination: ir.Value,
+    nbytes: int,
+    reduce: str | None,
+    dtype: DType,
+    cache: str | None,
+) -> None:
+    name = Operands(e)
+    fields = f"[{name(destination)}], [{name(source)}], {nbytes}"
+    if reduce is None:
+        _issue(e, "cp.async.bulk.global.shared::cta.bulk_group", name, fields, None, cache)
+        return
+    hint, policy = ("", "") if cache is None else (".L2::cache_hint", f", {name(cache_policy(e, cache))}")
+    opcode = f"cp.reduce.async.bulk.global.shared::cta.bulk_group{hint}.{_reduction(reduce, dtype)}"
+    _issue(e, opcode, name, fields + policy, None, None)
+
+
+def _reduction(reduce: str, dtype: DType) -> str:
+    if is_float(dtype):
+        return f"{reduce}{'.noftz' * (reduce == 'add' and dtype.itemsize == 2)}.{short_name(dtype)}"
+    family = "b" if reduce in ("and", "or", "xor") else "s" if is_signed(dtype) else "u"
+    return f"{reduce}.{family}{8 * dtype.itemsize}"
 
 
 def commit(e: Emitter) -> None:

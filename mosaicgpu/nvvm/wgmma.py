@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from mosaicgpu.dtypes import DType, short_name
+from mosaicgpu.dtypes import DType, bit_width, is_float, short_name
 from mosaicgpu.layouts.operands import STEP_BYTES, Operand
 from mosaicgpu.nvvm.emitter import Emitter
-from mosaicgpu.nvvm.types import I32, I64, VOID
+from mosaicgpu.nvvm.types import F32, I32, I64, VOID
 from mosaicgpu.nvvm.words import Integer
 
 _SWIZZLE_CODES = {0: 0, 128: 1, 64: 2, 32: 3}
+_SPELLINGS = {"f32": "tf32", "i8": "s8"}  # Of operands.
 _ADDRESS_MASK = (1 << 18) - 1  # Higher bits of a shared address name the block in its cluster.
 
 
@@ -28,43 +29,53 @@ def advanced(descriptor: Integer, nbytes: int) -> Integer:
     return descriptor + (nbytes >> 4)
 
 
-def _tied(e: Emitter, text: str, registers: Sequence[ir.Value], *others: ir.Value) -> list[ir.Value]:
-    """Inline PTX that updates `registers` in place. Only an instruction with other operands reads memory."""
-    types = [register.type for register in registers]
-    return e.ptx(text, types, others, initial=registers, effects="memory" if others else "order", convergent=True)
+def register_types(dtype: DType, columns: int) -> list[ir.Type]:
+    """Those of one instruction's accumulator. Halves are held in pairs."""
+    return [F32 if is_float(dtype) and dtype.itemsize == 4 else I32] * (columns * dtype.itemsize // 8)
 
 
-def fence(e: Emitter, accumulator: Sequence[ir.Value]) -> list[ir.Value]:
-    """Tying the accumulator to the fence keeps LLVM from moving a write of it to after the fence."""
-    return _tied(e, "wgmma.fence.sync.aligned;", accumulator)
+def fence(e: Emitter, accumulator: Sequence[ir.Value], a: Sequence[ir.Value]) -> list[ir.Value]:
+    """Naming the registers that the products will read keeps LLVM from moving a write of them to after the fence."""
+    return _pinned(e, "wgmma.fence.sync.aligned;", accumulator, a)
 
 
 def pin(e: Emitter, accumulator: Sequence[ir.Value]) -> list[ir.Value]:
     """Emits nothing, but keeps LLVM from moving a read of the accumulator to before the wait."""
-    return _tied(e, "", accumulator)
+    return _pinned(e, "", accumulator, ())
+
+
+def _pinned(e: Emitter, text: str, updated: Sequence[ir.Value], read: Sequence[ir.Value]) -> list[ir.Value]:
+    return e.ptx(text, [value.type for value in updated], read, initial=updated, effects="order", convergent=True)
 
 
 def mma(
     e: Emitter,
     accumulator: Sequence[ir.Value],
-    operands: tuple[Operand, Operand],
-    descriptors: tuple[Integer, Integer],
+    a: Integer | Sequence[ir.Value],
+    b: Integer,
     accumulate: ir.Value,
     *,
+    operands: tuple[Operand | None, Operand],
     columns: int,
-    operand_dtype: DType,
-    result_dtype: DType,
+    dtypes: tuple[DType, DType, DType],
 ) -> list[ir.Value]:
-    """One product of 64 rows and 32 bytes of K."""
-    first = len(accumulator)
-    types = ".".join(map(short_name, (result_dtype, operand_dtype, operand_dtype)))
-    registers = ", ".join(f"${i}" for i in range(len(accumulator)))
-    transposes = ", ".join(str(int(not operand.k_major)) for operand in operands)
-    text = (
-        f"wgmma.mma_async.sync.aligned.m64n{columns}k{STEP_BYTES // operand_dtype.itemsize}.{types} "
-        f"{{{registers}}}, ${first}, ${first + 1}, ${first + 2}, 1, 1, {transposes};"
-    )
-    return _tied(e, text, accumulator, *(e.value(d, I64) for d in descriptors), accumulate)
+    """One product of 64 rows and 32 bytes of K. `a` is a descriptor or four words. `dtypes` has the result's first.
+
+    An empty `accumulator` stands for registers whose contents do not matter.
+    """
+    result, *operand_dtypes = dtypes
+    types, bits = register_types(result, columns), bit_width(operand_dtypes[0])
+    if not is_float(result) and operand_dtypes[0] != operand_dtypes[1]:
+        e.require_ptx(84)
+    groups = types, a if isinstance(a, Sequence) else [e.value(a, I64)], [e.value(b, I64)], [accumulate]
+    numbers = iter(range(sum(map(len, groups))))
+    fields = [", ".join(f"${next(numbers)}" for _ in group) for group in groups]
+    fields = [f"{{{field}}}" if len(group) > 1 else field for field, group in zip(fields, groups, strict=True)]
+    fields += ["1", "1"] * is_float(result)  # Neither operand is negated.
+    fields += [str(int(not operand.k_major)) for operand in operands if operand and bits == 16]
+    names = [short_name(result).replace("i", "s"), *(_SPELLINGS.get(n, n) for n in map(short_name, operand_dtypes))]
+    text = f"wgmma.mma_async.sync.aligned.m64n{columns}k{8 * STEP_BYTES // bits}.{'.'.join(names)} {', '.join(fields)};"
+    return e.ptx(text, types, [value for group in groups[1:] for value in group], initial=accumulator, convergent=True)
 
 
 def commit(e: Emitter) -> None:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
+import math
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops.debug import is_observable
+from mosaicgpu.dialect.passes.workspaces import list_workspaces
 from mosaicgpu.dialect.text.printer import to_text
-from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.errors import ResourceError
-from mosaicgpu.layouts import MemoryLayout
 from mosaicgpu.lowering import Lowered, lower
 from mosaicgpu.nvvm.codegen import to_ptx
 from mosaicgpu.nvvm.ptxas import Assembled, assemble, find_ptxas
 from mosaicgpu.runtime.collector import collector_paused
-from mosaicgpu.runtime.ffi import call_attributes
+from mosaicgpu.runtime.devices import default_gpu, target_of
+from mosaicgpu.runtime.ffi import call_attributes, occupancy
 from mosaicgpu.runtime.plan import LaunchPlan, PointerParam, TensorMapParam
 from mosaicgpu.targets import WARP_LANES
 
@@ -50,7 +51,7 @@ class CompiledKernel:
 
     @functools.cached_property
     def ptx(self) -> str:
-        return _to_ptx(self.nvvm, self._kernel.launch.target)
+        return _to_ptx(self.nvvm, self._lowered.target)
 
     @property
     def cubin(self) -> bytes:
@@ -73,6 +74,20 @@ class CompiledKernel:
     @property
     def shared_bytes(self) -> int:
         return self._lowered.shared_bytes
+
+    @property
+    def resident_blocks(self) -> int:
+        """How many blocks the GPU can run at once, in whole clusters. With no GPU, one for each multiprocessor."""
+        launch, gpu = self._kernel.launch, default_gpu()
+        if gpu is None or target_of(gpu) is not launch.target:
+            return launch.target.multiprocessors - launch.target.multiprocessors % math.prod(launch.cluster)
+        codes = [*([self.cubin] if find_ptxas() else []), self.ptx.encode()]
+        threads = launch.warps * WARP_LANES
+        return occupancy.resident_blocks(gpu, codes, self._lowered.entry, threads, launch.cluster, self.shared_bytes)
+
+    @property
+    def resident_clusters(self) -> int:
+        return self.resident_blocks // math.prod(self._kernel.launch.cluster)
 
     def __repr__(self) -> str:
         return f"<kernel {self.name} for {self.arch}>"
@@ -101,22 +116,30 @@ def has_side_effects(compiled: CompiledKernel) -> bool:
     return is_observable(compiled._kernel)
 
 
-def custom_call_attributes(compiled: CompiledKernel) -> dict[str, object]:
-    """The code and plan that a call carries. The CPU's call is assembled too, so that what it runs also compiles."""
-    kernel, lowered = compiled._kernel, compiled._lowered
-    buffers = dict(zip(kernel.body.arguments, kernel.buffers, strict=True))
+def custom_call_attributes(compiled: CompiledKernel, operands: int, results: int) -> dict[str, object]:
+    """The code and plan that a call carries. The CPU's call is assembled too, so that what it runs also compiles.
+
+    A call's operands end with the zeros for each workspace that needs them, and its results with the workspaces.
+    """
+    kernel, lowered, workspaces = compiled._kernel, compiled._lowered, list_workspaces(compiled._kernel)
+    zeros = sum(workspace.zeroed for workspace in workspaces)
+    pointers = [buffer + zeros * (buffer >= operands - zeros) for buffer in kernel.buffers]
+    pointers += range(operands + results - len(workspaces), operands + results)
+    owners = [*kernel.body.arguments, *(next(iter(workspace.owner.results), None) for workspace in workspaces)]
     maps = (
         TensorMapParam(
-            buffers[window_of(m.array).buffer],
-            m.array.ref.dtype.name,
-            m.array.ref.shape,
-            tuple(digit.stride for (digit,) in MemoryLayout.row_major(m.array.ref.shape, m.array.ref.dtype, 1).digits),
+            pointers[owners.index(m.tensor.buffer)],
+            m.tensor.dtype.name,
+            tuple(size.constant for size in m.tensor.shape),
+            tuple(stride.constant for stride in m.tensor.strides),
             m.box,
             m.swizzle,
+            m.tensor.offset or 0,
+            m.tensor.nan_fill,
         )
         for m in lowered.tensor_maps
     )
-    params: tuple[PointerParam | TensorMapParam, ...] = (*map(PointerParam, kernel.buffers), *maps)
+    params: tuple[PointerParam | TensorMapParam, ...] = (*map(PointerParam, pointers), *maps)
     launch, block = kernel.launch, (kernel.launch.warps * WARP_LANES, 1, 1)
     plan = LaunchPlan(lowered.entry, launch.grid, block, launch.cluster, lowered.shared_bytes, params)
     cubin = compiled.cubin if find_ptxas() else None

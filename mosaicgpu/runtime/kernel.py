@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mosaicgpu.dialect.ir import Launch
+from mosaicgpu.dialect.ir import Kernel, Launch
 from mosaicgpu.dialect.limits import check_launch
 from mosaicgpu.dialect.ops.debug import is_observable
+from mosaicgpu.dialect.passes.workspaces import list_workspaces
 from mosaicgpu.dtypes import describe, element_type
-from mosaicgpu.errors import KernelError, require_options, static_int, static_ints
+from mosaicgpu.errors import KernelError, ResourceError, require_options, static_int, static_ints
 from mosaicgpu.language.body import trace_kernel
 from mosaicgpu.language.tracing import is_tracing, name_of
 from mosaicgpu.runtime import ffi
 from mosaicgpu.runtime.collector import collector_paused
 from mosaicgpu.runtime.compiled import CompiledKernel
-from mosaicgpu.runtime.devices import resolve_target
+from mosaicgpu.runtime.devices import multiprocessor_count, resolve_target
 from mosaicgpu.runtime.primitive import launch_p
 from mosaicgpu.targets import target_named
 
@@ -32,7 +34,7 @@ def kernel(
     /,
     *,
     out_shape: Any = None,
-    grid: int | Sequence[int] = 1,
+    grid: int | Sequence[int] | Literal["resident"] = 1,
     cluster: int | Sequence[int] = 1,
     warps: int = 4,
     arch: str | None = None,
@@ -43,7 +45,7 @@ def kernel(
 
     Args:
         out_shape: A `jax.ShapeDtypeStruct`, or a tuple of them. The result has the same structure.
-        grid: How many blocks run the body, along up to three axes.
+        grid: How many blocks run the body, along up to three axes. With "resident", as many as can run at once.
         cluster: How many blocks along each axis form a cluster. It must divide the grid.
         warps: The warps of each block.
         arch: "sm_90a" or "sm_100a". Left out, it is the GPU's, or "sm_90a" on the CPU.
@@ -53,24 +55,27 @@ def kernel(
     require_options(_body, "kernel")
     leaves, structure = jax.tree.flatten(out_shape)
     outputs = tuple(map(_output, leaves))
-    blocks, together = _three_axes(grid, "`grid`"), _three_axes(cluster, "`cluster`")
+    blocks = None if isinstance(grid, str) and grid == "resident" else _three_axes(grid, "`grid`")
+    together = _three_axes(cluster, "`cluster`")
     warps, aliases = static_int(warps, "`warps`", 1), _aliases(input_output_aliases, len(outputs))
     if arch is not None:
         target_named(arch)
 
     def decorate(body: Callable[..., None]) -> Callable[..., Any]:
         def bind(*operands: Any) -> Any:
-            launch = Launch(resolve_target(arch), blocks, together, warps)
-            operands = tuple(map(_as_array, operands))
+            target, operands = resolve_target(arch), tuple(map(_as_array, operands))
             inputs = [jax.ShapeDtypeStruct(operand.shape, operand.dtype) for operand in operands]
-            check_launch(launch)
             _check_aliases(aliases, inputs, outputs)
-            with collector_paused():
-                traced = trace_kernel(body, launch, inputs, outputs, aliases, auto_barriers=bool(auto_barriers))
+
+            def trace(blocks: tuple[int, int, int]) -> Kernel:
+                check_launch(launch := Launch(target, blocks, together, warps))
+                with collector_paused():
+                    return trace_kernel(body, launch, inputs, outputs, aliases, auto_barriers=bool(auto_barriers))
+
+            traced = trace(blocks) if blocks else _trace_resident(trace, together, multiprocessor_count(arch))
             if not outputs and not is_observable(traced):
                 raise KernelError("`out_shape` needs at least one output, unless the kernel prints or asserts.")
-            params = {"outputs": outputs or (_RECEIPT,), "aliases": tuple(aliases.items())}
-            return launch_p.bind(*operands, kernel=CompiledKernel(traced), **params)
+            return _launch(traced, list(operands), list(outputs or (_RECEIPT,)), dict(aliases))
 
         bind.__name__ = name_of(body)
         jitted = jax.jit(bind, inline=True)
@@ -89,6 +94,33 @@ def kernel(
         return call
 
     return decorate
+
+
+def _trace_resident(
+    trace: Callable[[tuple[int, int, int]], Kernel], cluster: tuple[int, int, int], multiprocessors: int
+) -> Kernel:
+    """A kernel knows its grid, and what fits depends on the kernel, so a wrong guess is traced again."""
+    clusters, may_grow = max(1, multiprocessors // math.prod(cluster)), True
+    while True:
+        traced = trace((clusters * cluster[0], cluster[1], cluster[2]))
+        fitting = CompiledKernel(traced).resident_clusters
+        if not fitting:
+            raise ResourceError(f"The GPU has no room for one cluster of `{traced.name}`.", traced.location)
+        if fitting == clusters or (fitting > clusters and not may_grow):
+            return traced
+        clusters, may_grow = fitting, False
+
+
+def _launch(traced: Kernel, operands: list[Any], results: list[jax.ShapeDtypeStruct], aliases: dict[int, int]) -> Any:
+    """A workspace is one more result, and one that starts as zeros is those zeros in place."""
+    kept = len(results)
+    for workspace in list_workspaces(traced):
+        results.append(jax.ShapeDtypeStruct((-(-workspace.nbytes // 4),), np.uint32))
+        if workspace.zeroed:
+            aliases[len(operands)] = len(results) - 1
+            operands.append(jnp.zeros(results[-1].shape, np.uint32))
+    params = {"kernel": CompiledKernel(traced), "outputs": tuple(results), "aliases": tuple(aliases.items())}
+    return launch_p.bind(*operands, **params)[:kept]
 
 
 def _output(like: Any) -> jax.ShapeDtypeStruct:

@@ -49,7 +49,7 @@ def _lower(context: Any, *operands: Any, kernel: CompiledKernel, aliases: tuple[
     rule = jax.ffi.ffi_lowering(
         ffi.TARGET, operand_output_aliases=dict(aliases), has_side_effect=has_side_effects(kernel)
     )
-    return rule(context, *operands, **custom_call_attributes(kernel))
+    return rule(context, *operands, **custom_call_attributes(kernel, len(operands), len(context.avals_out)))
 
 
 def _lower_for_cuda(context: Any, *operands: Any, kernel: CompiledKernel, **params: Any) -> Any:

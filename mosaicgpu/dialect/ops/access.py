@@ -11,13 +11,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
-from mosaicgpu.dialect.effects import Access, Effect, Scratch
+from mosaicgpu.dialect.effects import Access, Effect, Publish, Scratch, Sync
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops import arrays
-from mosaicgpu.dialect.ops.checks import check_inside, check_space, check_writable, common_type
+from mosaicgpu.dialect.ops.checks import (
+    SCOPES,
+    check_choice,
+    check_inside,
+    check_reachable,
+    check_space,
+    check_writable,
+    common_type,
+)
 from mosaicgpu.dialect.types import ArrayType, Space, array_type
 from mosaicgpu.dialect.windows import window_of
-from mosaicgpu.dtypes import BOOL, bit_width, describe, is_float, is_integer, is_storage_only
+from mosaicgpu.dtypes import BOOL, DType, bit_width, describe, is_float, is_integer, is_storage_only
 from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.layouts import Layout, MemoryLayout
 from mosaicgpu.layouts.register import copy_bits
@@ -26,7 +34,9 @@ from mosaicgpu.layouts.transfer import plan_transfer
 T = TypeVar("T")
 
 CACHE_HINTS = ("streaming", "bypass_l1", "evict_first", "evict_last")
-UPDATES = ("add", "min", "max", "and", "or", "xor", "exchange", "cas")
+UPDATES = ("add", "min", "max", "and", "or", "xor", "exchange", "cas", "load", "store", "wait")
+READS = ("load", "wait")
+ORDERS = ("relaxed", "acquire", "release", "acq_rel")
 
 
 @dataclass(frozen=True)
@@ -50,24 +60,24 @@ def accessed_memory(ref: Value, indices: Sequence[Value], indexed: Sequence[int]
     return memory.gathered(indexed, shape[indexed[0] : len(shape) - (len(memory.shape) - 1 - indexed[-1])])
 
 
-def _checked_operands(rest: Sequence[Value], indexed: tuple[int, ...], masked: bool, data: int) -> Operands[Value]:
+def checked_operands(rest: Sequence[Value], indexed: tuple[int, ...], masked: bool, data: int) -> Operands[Value]:
     if len(rest) != len(indexed) + masked + data:
         raise KernelError(f"This access needs {len(indexed) + masked + data} operands after its ref, not {len(rest)}.")
     return split(rest, indexed, masked)
 
 
-def _moved_type(
+def moved_type(
     scope: Scope, ref: Value, operands: Operands[Value], indexed: tuple[int, ...], layout: Layout, cache: str | None
 ) -> ArrayType:
     name, rank = window_of(ref).name, len(ref.ref.shape)
+    check_reachable(ref)
     if 0 in ref.ref.shape:
         raise KernelError(f"{name}, {ref.type}, has no elements.")
     if operands.mask is None:
         check_inside(scope, ref, "give it a `mask=`, or keep it inside the array. Only TMA clips at the edge.")
     if cache is not None:
         check_space(ref, Space.GLOBAL, "What has a cache hint")
-        if cache not in CACHE_HINTS:
-            raise KernelError(f"`cache` is one of {', '.join(map(repr, CACHE_HINTS))}, not {cache!r}.")
+        check_choice("cache", cache, CACHE_HINTS)
     if indexed and (indexed[0] < 0 or indexed != tuple(range(rank)[indexed[0] : indexed[-1] + 1])):
         raise KernelError(f"{indexed} are no consecutive axes of {name}, {ref.type}.")
     shape = accessed_memory(ref, operands.indices, indexed).shape
@@ -115,7 +125,7 @@ def load(
     cache: str | None = None,
 ) -> ArrayType:
     """With a mask, its data is what the other elements get."""
-    return _moved_type(scope, ref, _checked_operands(rest, indexed, masked, masked), indexed, layout, cache)
+    return moved_type(scope, ref, checked_operands(rest, indexed, masked, masked), indexed, layout, cache)
 
 
 @define("mg.store")
@@ -128,8 +138,8 @@ def store(
     cache: str | None = None,
 ) -> None:
     check_writable(ref)
-    operands = _checked_operands(rest, indexed, masked, 1)
-    moved = _moved_type(scope, ref, operands, indexed, rest[-1].array.layout, cache)
+    operands = checked_operands(rest, indexed, masked, 1)
+    moved = moved_type(scope, ref, operands, indexed, rest[-1].array.layout, cache)
     if bit_width(moved.dtype) < 8:
         plan = plan_transfer(moved.layout, accessed_memory(ref, operands.indices, indexed), matrices=False)
         if masked or len(plan.offsets) == 1:
@@ -145,20 +155,47 @@ def atomic(
     indexed: tuple[int, ...] = (),
     masked: bool = False,
     fetch: bool = True,
+    order: str = "relaxed",
+    among: str = "gpu",
 ) -> ArrayType | None:
-    """Relaxed, at the scope of the GPU. With `fetch` it gives the old values, and zero bits where the mask is false.
+    """With `fetch` it gives the old values, and zero bits where the mask is false. `among` is its scope.
 
-    The data of "cas" is what it expects, and then what it stores in place of that.
+    The data of "cas" is what it expects, and then what it stores in place of that. That of "load" only has the layout.
+    A "wait" loads until each element is at least its data.
     """
-    check_writable(ref)
-    dtype, operands = ref.ref.dtype, _checked_operands(rest, indexed, masked, 1 + (update == "cas"))
-    computes, on_bits = update not in ("exchange", "cas"), update in ("and", "or", "xor")
-    if update not in UPDATES or dtype == BOOL or (computes and is_storage_only(dtype)) or (on_bits and is_float(dtype)):
+    dtype, operands = ref.ref.dtype, checked_operands(rest, indexed, masked, 1 + (update == "cas"))
+    if update not in READS:
+        check_writable(ref)
+    if not _has_atomic(update, dtype) or (fetch and update in ("store", "wait")):
         raise KernelError(f"There is no atomic `{update}` on {dtype.name}.")
-    moved = _moved_type(scope, ref, operands, indexed, common_type(*operands.data).layout, None)
-    if bit_width(dtype) < 32 and not (update == "add" and is_float(dtype)):
+    check_choice("order", order, ORDERS[:2] if update in READS else ORDERS[::2] if update == "store" else ORDERS)
+    check_choice("scope", among, SCOPES)
+    moved = moved_type(scope, ref, operands, indexed, common_type(*operands.data).layout, None)
+    if bit_width(dtype) < 32 and update not in (*READS, "store") and not (update == "add" and is_float(dtype)):
         _check_whole_words(ref, f"This updates {bit_width(dtype)} bits")
     return moved if fetch else None
+
+
+def _has_atomic(update: str, dtype: DType) -> bool:
+    if update not in UPDATES or dtype == BOOL:
+        return False
+    if update == "wait":
+        return is_integer(dtype) and bit_width(dtype) >= 8
+    if update in ("load", "store"):
+        return bit_width(dtype) >= 8
+    return update in ("exchange", "cas") or not (
+        is_storage_only(dtype) or (update in ("and", "or", "xor") and is_float(dtype))
+    )
+
+
+def holds_group(op: Op) -> bool:
+    """Whether all threads must stay behind those that make an atomic."""
+    return op["order"] in ("acquire", "acq_rel") or op["update"] == "wait"
+
+
+def shares_result(op: Op) -> bool:
+    """Whether the threads that made an atomic must pass the old values to those that hold copies."""
+    return op["fetch"] and bool(copy_bits(op.operands[-1].array.layout, op.scope.warps))
 
 
 def _access(op: Op, moved: Value, *, writes: bool, update: str | None = None) -> Access:
@@ -171,8 +208,13 @@ store.effects(lambda op: [_access(op, op.operands[-1], writes=True)])
 
 @atomic.effects
 def _(op: Op) -> Iterator[Effect]:
-    moved = op.operands[-1]
-    commutes = not op["fetch"] and op["update"] not in ("exchange", "cas")
-    yield _access(op, moved, writes=True, update=f"{op['update']} {moved.array.dtype}" if commutes else None)
-    if op["fetch"] and copy_bits(moved.array.layout, op.scope.warps):
+    """One thread acts on each element, so the group meets before a release and after an acquire."""
+    moved, update = op.operands[-1], op["update"]
+    if op["order"] in ("release", "acq_rel"):
+        yield Publish(to_grid=True)
+    commutes = not op["fetch"] and update not in ("exchange", "cas", "store", *READS)
+    yield _access(op, moved, writes=update not in READS, update=f"{update} {moved.array.dtype}" if commutes else None)
+    if shares_result(op):
         yield Scratch(arrays.exchange_for(moved.array, moved.array.layout).nbytes)
+    elif holds_group(op):
+        yield Sync()

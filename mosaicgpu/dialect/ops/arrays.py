@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from mosaicgpu.dialect.effects import Effect, Scratch
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
+from mosaicgpu.dialect.ops.checks import check_choice
 from mosaicgpu.dialect.types import ArrayType, array_type
 from mosaicgpu.dtypes import U8, DType, bit_width, describe, is_integer, is_storage_only
 from mosaicgpu.errors import KernelError, LayoutError
@@ -114,8 +115,7 @@ def concatenates_in_place(op: Op) -> bool:
 @define("mg.to_layout", pure=True)
 def to_layout(scope: Scope, value: Value, *, layout: Layout, at_most: str = COSTS[-1]) -> ArrayType:
     source, result = value.array, array_type(value.array.shape, value.array.dtype, layout, scope.warps)
-    if at_most not in COSTS:
-        raise KernelError(f"`at_most` is one of {', '.join(map(repr, COSTS))}, not {at_most!r}.")
+    check_choice("at_most", at_most, COSTS)
     move = conversion_move(source, result.layout)
     cost = "shared" if move is None else "registers" if move.senders is None else "shuffle"
     if COSTS.index(cost) > COSTS.index(at_most):

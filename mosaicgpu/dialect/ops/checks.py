@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from mosaicgpu.dialect.affine import affine_of
 from mosaicgpu.dialect.ir import Scope, Value
 from mosaicgpu.dialect.types import ArrayType, RefType, Space
 from mosaicgpu.dialect.windows import overrun, window_of
-from mosaicgpu.dtypes import BOOL, is_integer, is_storage_only
+from mosaicgpu.dtypes import BOOL, describe, is_integer, is_storage_only
 from mosaicgpu.errors import KernelError, LayoutError, Location
 
 MAX_PENDING = 63
+SCOPES = ("block", "cluster", "gpu")
 
 
 def check_index(value: Value, what: str) -> None:
     if value.array.shape or not is_integer(value.array.dtype) or is_storage_only(value.array.dtype):
         raise KernelError(f"{what} must be an integer scalar of 8 bits or more, but it is {value.type}.")
+
+
+def check_range(scope: Scope, value: Value, what: str, most: int) -> None:
+    """Refuses an integer that is known to fall outside 0 to `most`."""
+    check_index(value, what)
+    known = affine_of(value)
+    if (scope.certain or known.static is not None) and (found := overrun(known, 1, most + 1)) is not None:
+        raise KernelError(f"{what} must be from 0 to {most}, but it is {found}.")
 
 
 def check_condition(value: Value) -> None:
@@ -27,6 +39,29 @@ def check_condition(value: Value) -> None:
 def check_pending(pending: int) -> None:
     if not 0 <= pending <= MAX_PENDING:
         raise KernelError(f"A wait can leave 0 to {MAX_PENDING} operations pending, not {pending}.")
+
+
+def check_choice(name: str, given: object, choices: Sequence[str]) -> None:
+    if not isinstance(given, str) or given not in choices:
+        raise KernelError(f"`{name}` is one of {', '.join(map(repr, choices))}, not {given!r}.")
+
+
+def check_pair(what: str, source: Value, destination: Value, shape: tuple[int, ...] | None = None) -> None:
+    """`shape` stands in for the source's, if index arrays pick from it."""
+    given = source.ref.dtype, source.ref.shape if shape is None else shape
+    if given != (destination.ref.dtype, destination.ref.shape):
+        raise KernelError(
+            f"{what} needs one shape and type at both ends, but {window_of(source).name} gives {describe(*given)} "
+            f"and {window_of(destination).name} gives {describe(destination.ref.dtype, destination.ref.shape)}."
+        )
+
+
+def check_reachable(ref: Value) -> None:
+    if ref.ref.space is Space.DESCRIBED:
+        raise KernelError(
+            f"This is a block of the descriptor {window_of(ref).name}, which only a tensor copy can reach.",
+            hint="pass it to `mg.tma.load` or `mg.tma.store`, or use the array itself.",
+        )
 
 
 def check_space(value: Value, space: Space, what: str) -> RefType:

@@ -1,4 +1,4 @@
-"""Shared-memory buffers, and views of refs."""
+"""Shared-memory buffers, workspaces, and views of refs."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import TypeVar
 
 from mosaicgpu.dialect.affine import Affine, affine_of
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
-from mosaicgpu.dialect.ops.checks import check_index, check_inside, check_space
-from mosaicgpu.dialect.types import RefType, Space
+from mosaicgpu.dialect.ops.checks import check_index, check_inside, check_reachable, check_space
+from mosaicgpu.dialect.types import RefType, Space, argument_type
 from mosaicgpu.dialect.windows import overrun, window_of
-from mosaicgpu.dtypes import DType, bit_width
-from mosaicgpu.errors import KernelError, LayoutError
+from mosaicgpu.dtypes import DType, bit_width, byte_count, describe
+from mosaicgpu.errors import KernelError, LayoutError, ResourceError
 from mosaicgpu.layouts import Buffer, MemoryLayout, gf2
 from mosaicgpu.layouts.transforms import MAX_ALIGNMENT, memory_layout
 from mosaicgpu.layouts.views import bitcast_view, overlaid_view, reshaped_view
@@ -21,6 +21,7 @@ from mosaicgpu.layouts.views import bitcast_view, overlaid_view, reshaped_view
 T = TypeVar("T")
 
 MAX_VIEW_DEPTH = 32
+MAX_WORKSPACE_BYTES = 2**32
 
 
 def shared_type(buffer: Buffer) -> RefType:
@@ -39,6 +40,14 @@ def smem(scope: Scope, *, buffer: Buffer, name: str, alignment: int = 1) -> RefT
     return replace(type, memory=replace(type.memory, alignment=known, row_alignment=known))
 
 
+@define("mg.workspace", pure=True)
+def workspace(scope: Scope, *, shape: tuple[int, ...], dtype: DType, name: str, zeroed: bool = True) -> RefType:
+    """Global memory that all blocks of one launch share."""
+    if min(shape, default=1) < 1 or byte_count(dtype, math.prod(shape)) > MAX_WORKSPACE_BYTES:
+        raise ResourceError(f"A workspace has 1 to {MAX_WORKSPACE_BYTES:,} bytes, unlike {describe(dtype, shape)}.")
+    return argument_type(shape, dtype, writable=True)
+
+
 def slice_starts(starts: Sequence[int | None], dynamic: Sequence[T]) -> Iterator[int | T]:
     """A slice's starts: the static ones from its attribute, the others from its operands."""
     operands = iter(dynamic)
@@ -52,7 +61,7 @@ def start_forms(starts: Sequence[int | None], dynamic: Sequence[Value]) -> list[
 def bounds_slices(ref: Value, axis: int) -> bool:
     """Whether slices must stay inside `ref` along `axis`. They may cross a global array's edge, for TMA to clip."""
     window = window_of(ref)
-    return ref.ref.space is Space.SHARED or window.sizes[window.axes[axis]] != window.root.ref.shape[window.axes[axis]]
+    return ref.ref.space.on_chip or window.sizes[window.axes[axis]] != window.root.ref.shape[window.axes[axis]]
 
 
 @define("mg.ref.slice", pure=True)
@@ -106,6 +115,7 @@ def _(op: Op) -> None:
 def _reinterpreted(
     scope: Scope, ref: Value, dtype: DType, wanted: str, view: Callable[[MemoryLayout], MemoryLayout]
 ) -> RefType:
+    check_reachable(ref)
     check_inside(scope, ref, "take this view of the whole array first, and then slice it.")
     if len(list(window_of(ref).outwards())) > MAX_VIEW_DEPTH:
         raise KernelError(f"Reshapes, bitcasts and reinterpretations of one ref nest at most {MAX_VIEW_DEPTH} deep.")

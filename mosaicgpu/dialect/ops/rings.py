@@ -5,7 +5,7 @@ from __future__ import annotations
 from mosaicgpu.dialect.effects import Publish, Renew
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.memory import shared_type
-from mosaicgpu.dialect.types import BarrierType, RingType, Type
+from mosaicgpu.dialect.types import BarrierKind, BarrierType, RingType, Type
 from mosaicgpu.errors import KernelError
 from mosaicgpu.layouts import Buffer
 
@@ -26,7 +26,7 @@ def _slot_types(ring: Value) -> list[Type]:
 @define("mg.ring.produce")
 def produce(scope: Scope, ring: Value) -> list[Type]:
     """Waits until the next slot is free, and gives its buffers and the barrier for the copies that fill them."""
-    return [*_slot_types(ring), BarrierType(of_ring=True)]
+    return [*_slot_types(ring), BarrierType(BarrierKind.SLOT)]
 
 
 @define("mg.ring.commit")

@@ -27,6 +27,10 @@ class Seat:
     first_barrier: int  # Copy i meets at this named barrier plus i. Copies of one warp need none.
 
     @property
+    def end_barrier(self) -> int:
+        return self.first_barrier + self.role.copies * (self.role.warps > 1)
+
+    @property
     def end_warp(self) -> int:
         return self.first_warp + self.role.warps * self.role.copies
 
@@ -110,7 +114,7 @@ def plan_roles(roles: Sequence[Role], launch: Launch) -> list[Section]:
         if warp % WARPGROUP_WARPS == 0:
             groups.append([])
         groups[-1].append(Seat(role, warp, barrier))
-        warp, barrier = groups[-1][-1].end_warp, barrier + role.copies * (role.warps > 1)
+        warp, barrier = groups[-1][-1].end_warp, groups[-1][-1].end_barrier
     if not warp <= launch.warps <= _round_up(warp, WARPGROUP_WARPS):
         listed = ", ".join(f"`{role.name}` {role.copies} x {role.warps}" for role in roles)
         raise ResourceError(

@@ -1,13 +1,11 @@
-"""Barriers and fences."""
+"""Fences, and the meetings of a group or a cluster."""
 
 from __future__ import annotations
 
-from mosaicgpu.dialect.effects import Advance, Fence, Observe, Publish, Sync
-from mosaicgpu.dialect.ir import Scope, Value, define
-from mosaicgpu.dialect.types import BarrierType
+from mosaicgpu.dialect.effects import Fence, Publish, Sync
+from mosaicgpu.dialect.ir import Scope, define
+from mosaicgpu.dialect.ops.checks import SCOPES, check_choice
 from mosaicgpu.errors import KernelError
-
-MAX_ARRIVALS = 2**20 - 1  # An mbarrier counts in 20 bits.
 
 
 @define("mg.sync_threads")
@@ -20,32 +18,26 @@ def async_fence(scope: Scope, *, covers_global: bool, automatic: bool = False) -
     """Orders each thread's earlier accesses before those of TMA and the tensor cores."""
 
 
-@define("mg.sync_cluster")
-def sync_cluster(scope: Scope) -> None:
+@define("mg.memory_fence")
+def memory_fence(scope: Scope, *, among: str) -> None:
+    """Orders all the group's earlier accesses before all its later ones, for observers in that scope."""
+    check_choice("scope", among, SCOPES)
+
+
+def _check_whole_block(scope: Scope) -> None:
     if scope.role is not None:
-        raise KernelError("Every thread of the cluster must reach `mg.sync_cluster`, so it cannot stand in a role.")
-
-
-@define("mg.barrier", pure=True)
-def barrier(scope: Scope, *, arrivals: int, name: str) -> BarrierType:
-    if not 1 <= arrivals <= MAX_ARRIVALS:
-        raise KernelError(f"A barrier counts from 1 to {MAX_ARRIVALS} arrivals, not {arrivals}.")
-    return BarrierType()
-
-
-def _check_own_barrier(scope: Scope, barrier: Value) -> None:
-    if barrier.type_as(BarrierType).of_ring:
         raise KernelError(
-            "A ring keeps its barriers itself; a slot's barrier is only for the copies that fill the slot.",
-            hint="wait for the slot with `ring.consume()`.",
+            "Every thread of the cluster must reach a cluster barrier, so it cannot stand in a role.",
+            hint="signal a role of another block with `barrier.peer(block).arrive()`.",
         )
 
 
-arrive = define("mg.barrier.arrive")(_check_own_barrier)
-wait = define("mg.barrier.wait")(_check_own_barrier)
+sync_cluster = define("mg.sync_cluster")(_check_whole_block)
+cluster_arrive = define("mg.cluster_arrive")(_check_whole_block)
+cluster_wait = define("mg.cluster_wait")(_check_whole_block)
 
 sync_threads.effects(lambda op: [Sync()])
 async_fence.effects(lambda op: [Fence(op["covers_global"])])
+memory_fence.effects(lambda op: [Publish(by_warp=True, to_grid=True), Sync()])
 sync_cluster.effects(lambda op: [Publish(by_warp=True), Sync()])
-arrive.effects(lambda op: [Publish(), Advance(op.operands[0])])
-wait.effects(lambda op: [Observe(op.operands[0])])
+cluster_arrive.effects(lambda op: [Publish(by_warp=True)])

@@ -1,153 +1,182 @@
-"""Copies by the tensor memory accelerator."""
+"""Copies by the tensor memory accelerator.
+
+A tensor copy goes through a tensor map, and clips at the array's edge. A `bulk` one moves plain runs of bytes. Where
+its `predicate` is false a copy moves nothing, but still counts as an arrival or a commit group.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
-from mosaicgpu.dialect.affine import Affine
-from mosaicgpu.dialect.effects import Access, Advance, Effect, Retire, Unit
+from mosaicgpu.dialect.affine import Affine, affine_of
+from mosaicgpu.dialect.effects import Access, Commit, Effect, Retire, Unit
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
-from mosaicgpu.dialect.ops.checks import check_pending, check_space, check_writable
-from mosaicgpu.dialect.types import BarrierType, Space
-from mosaicgpu.dialect.windows import Window, window_of
-from mosaicgpu.errors import KernelError, LayoutError
-from mosaicgpu.layouts import MemoryLayout
-from mosaicgpu.layouts.boxes import GRANULE, MAX_BOX_EXTENT, Boxes, plan_boxes
-from mosaicgpu.layouts.memory import Digit
+from mosaicgpu.dialect.ops.barriers import check_kind, copy_arrival
+from mosaicgpu.dialect.ops.checks import (
+    check_choice,
+    check_condition,
+    check_index,
+    check_pair,
+    check_pending,
+    check_space,
+    check_writable,
+)
+from mosaicgpu.dialect.ops.copies import Copy, check_global_end, plan_bulk_copy, plan_copy, plan_prefetch
+from mosaicgpu.dialect.ops.descriptors import is_made_on_device, tensor_of
+from mosaicgpu.dialect.ops.peers import multicast_blocks
+from mosaicgpu.dialect.types import BarrierKind, Space
+from mosaicgpu.dialect.windows import window_of
+from mosaicgpu.dtypes import BF16, F16, F32, I32, I64, U32, U64
+from mosaicgpu.errors import KernelError
+from mosaicgpu.layouts.boxes import GRANULE
 
-MAX_RANK = 5
-MAX_EXTENT = 2**31 - MAX_BOX_EXTENT  # Coordinates are signed 32-bit integers, and a box must fit beyond the edge.
-
-
-@dataclass(frozen=True)
-class Copy:
-    """A copy in the global array's own axes."""
-
-    window: Window
-    shared: MemoryLayout
-    boxes: Boxes
-
-
-def plan_copy(in_global: Value, in_shared: Value, shares: int = 1) -> Copy:
-    window, memory = window_of(in_global), in_shared.ref.memory
-    # An axis that the slice dropped becomes one of extent 1.
-    padded = replace(memory, shape=(*memory.shape, 1), digits=(*memory.digits, (Digit(1, 0),)))
-    shared = padded.transpose([window.axes.index(d) if d in window.axes else -1 for d in range(len(window.sizes))])
-    try:
-        return Copy(window, shared, plan_boxes(shared, shares))
-    except LayoutError as error:
-        names = f"{window.name} and {window_of(in_shared).name}"
-        raise LayoutError(f"TMA cannot copy between {names}. {error.message}", hint=error.hint) from None
+CACHE_HINTS = ("evict_first", "evict_last")
+_WORDS = (I32, U32, I64, U64)
+REDUCTIONS = {
+    "add": (I32, U32, U64, F16, BF16, F32),
+    **dict.fromkeys(("min", "max"), (*_WORDS, F16, BF16)),
+    **dict.fromkeys(("and", "or", "xor"), _WORDS),
+}
 
 
-def _is_whole_array(root: Value) -> bool:
-    memory, frames = root.ref.memory, list(window_of(root).outwards())
-    dense = MemoryLayout.row_major(memory.shape, root.ref.dtype, 1)
-    in_order = all(n == 1 or a == b for n, a, b in zip(memory.shape, memory.digits, dense.digits, strict=True))
-    return in_order and all(w.sizes == w.root.ref.shape and set(w.starts) <= {Affine()} for w in frames)
-
-
-def _check_pair(scope: Scope, in_global: Value, in_shared: Value) -> None:
-    window = window_of(in_global)
-    array = window.root.ref
-    if (in_global.ref.shape, in_global.ref.dtype) != (in_shared.ref.shape, in_shared.ref.dtype):
-        raise KernelError(
-            f"A TMA copy needs one shape and type at both ends, but {window.name} gives {in_global.type} "
-            f"and {window_of(in_shared).name} gives {in_shared.type}."
-        )
-    if array.memory.bits < 8:
-        raise KernelError(
-            f"TMA moves whole bytes, but {window.name} is {array}.",
-            hint="pass `ref.bitcast(jnp.uint8)` of the whole array and of the buffer, and slice those.",
-        )
-    if not _is_whole_array(window.root):
-        raise KernelError(
-            f"TMA needs a whole array in row-major order, but this is a reshaped or bitcast part of {window.name}.",
-            hint="reshape or bitcast the whole array first, and then slice it.",
-        )
-    if not 1 <= len(array.shape) <= MAX_RANK or not 0 < min(array.shape) <= max(array.shape) <= MAX_EXTENT:
-        raise KernelError(
-            f"TMA needs an array of 1 to {MAX_RANK} axes, each of 1 to {MAX_EXTENT} elements, "
-            f"but {window.name} is {array}."
-        )
-    per_granule = GRANULE // array.dtype.itemsize
-    if len(array.shape) > 1 and array.shape[-1] % per_granule:
-        raise KernelError(
-            f"TMA needs strides that are multiples of {GRANULE} bytes, but {window.name}, {array}, "
-            f"has a {array.shape[-1] * array.dtype.itemsize}-byte stride.",
-            hint=f"pad its last axis to a multiple of {per_granule} before the call.",
-        )
-    start = window.start(len(array.shape) - 1)
-    always = start.constant % math.gcd(start.step, per_granule)
-    if always or (scope.certain and start.bounds() and start.multiple % per_granule):
-        raise KernelError(
-            f"TMA needs a slice to start at a multiple of {GRANULE} bytes along the last axis of {window.name}, "
-            f"but this one is only at a multiple of {math.gcd(start.multiple, per_granule) * array.dtype.itemsize}.",
-            hint=f"start it at a multiple of {per_granule} elements.",
-        )
-
-
-def multicast_blocks(scope: Scope, axis: int | None) -> int:
-    return 1 if axis is None else scope.launch.cluster[axis]
-
-
-def reaches_peers(op: Op) -> bool:
-    """Whether `op` is a load that writes to other blocks' shared memory."""
-    return op.kind is load and multicast_blocks(op.scope, op["multicast"]) > 1
+def _check_options(predicate: Value | None, cache: str | None) -> None:
+    if predicate is not None:
+        check_condition(predicate)
+    if cache is not None:
+        check_choice("cache", cache, CACHE_HINTS)
 
 
 @define("mg.tma.load")
-def load(scope: Scope, source: Value, destination: Value, barrier: Value, *, multicast: int | None) -> None:
-    """With `multicast`, the blocks along that axis of the cluster each fetch a share, and all receive the whole."""
-    check_space(source, Space.GLOBAL, "The source of a TMA load")
-    check_space(destination, Space.SHARED, "The destination of a TMA load")
-    barrier.type_as(BarrierType)
-    if multicast not in (None, 0, 1, 2):
-        raise KernelError(f"`multicast` names an axis of the cluster: 0, 1 or 2, but not {multicast}.")
-    _check_pair(scope, source, destination)
-    window = window_of(source)
-    if any(symbol.key == ("block", multicast) for d in range(len(window.sizes)) for symbol, _ in window.start(d).terms):
+def load(
+    scope: Scope,
+    source: Value,
+    destination: Value,
+    barrier: Value,
+    predicate: Value | None = None,
+    *,
+    multicast: int | None,
+    bulk: bool = False,
+    arrive: bool = True,
+    cache: str | None = None,
+) -> None:
+    """With `multicast`, the blocks along that axis of the cluster each fetch a share, and all receive the whole.
+
+    A bulk load may also go from this block's shared memory to a peer's. Without `arrive`, it announces no bytes either.
+    """
+    _check_options(predicate, cache)
+    if bulk and source.ref.space is Space.SHARED:
+        _check_peer_end(destination, barrier, plain=multicast is None and cache is None)
+    else:
+        check_global_end(scope, source, "The source of a TMA load", bulk=bulk, certain=predicate is None)
+        check_space(destination, Space.SHARED, "The destination of a TMA load")
+        check_kind(barrier, BarrierKind.OWN, BarrierKind.SLOT)
+        _check_multicast(source, multicast)
+    check_pair("A TMA copy", source, destination)
+    (plan_bulk_copy if bulk else plan_copy)(source, destination, multicast_blocks(scope, multicast))
+
+
+def _check_peer_end(destination: Value, barrier: Value, *, plain: bool) -> None:
+    if destination.ref.space is not Space.PEER:
         raise KernelError(
-            f"The blocks of a multicast must name one slice, but this slice of {window.name} differs between the "
-            f"blocks along axis {multicast} of the cluster.",
+            f"A bulk copy from shared memory goes to global memory or another block's, but this is {destination.type}.",
+            hint="pass `ref.peer(block)`.",
+        )
+    check_kind(barrier, BarrierKind.PEER)
+    if not plain:
+        raise KernelError("A copy between blocks takes neither `multicast` nor `cache`.")
+
+
+def _check_multicast(source: Value, axis: int | None) -> None:
+    if axis not in (None, 0, 1, 2):
+        raise KernelError(f"`multicast` names an axis of the cluster: 0, 1 or 2, but not {axis}.")
+    starts = (start for window in window_of(source).outwards() for start in window.starts if start is not None)
+    if any(symbol.key == ("block", axis) for start in starts for symbol, _ in start.terms):
+        raise KernelError(
+            f"The blocks of a multicast must name one slice, but this slice of {window_of(source).name} differs "
+            f"between the blocks along axis {axis} of the cluster.",
             hint="derive it from `mg.cluster_index`, or load it without `multicast`.",
         )
-    plan_copy(source, destination, multicast_blocks(scope, multicast))
 
 
 @load.effects
 def _(op: Op) -> Iterator[Effect]:
-    source, destination, barrier = op.operands
+    source, destination, barrier = op.operands[:3]
     yield Access(source, writes=False, unit=Unit.TMA_LOAD)
     yield Access(destination, writes=True, unit=Unit.TMA_LOAD)
-    if not barrier.type_as(BarrierType).of_ring:
-        yield Advance(barrier)
+    yield from copy_arrival(barrier)  # Even with no arrival, its bytes may be what ends the phase.
 
 
 @define("mg.tma.store")
-def store(scope: Scope, source: Value, destination: Value) -> None:
-    """Each store is a commit group of its own."""
+def store(
+    scope: Scope,
+    source: Value,
+    destination: Value,
+    predicate: Value | None = None,
+    rows: Value | None = None,
+    *,
+    bulk: bool = False,
+    reduce: str | None = None,
+    commit: bool = True,
+    cache: str | None = None,
+) -> None:
+    """Only the first `rows` along the destination's first axis are written. With `commit` it ends a commit group."""
+    _check_options(predicate, cache)
     check_space(source, Space.SHARED, "The source of a TMA store")
-    check_space(destination, Space.GLOBAL, "The destination of a TMA store")
+    check_global_end(scope, destination, "The destination of a TMA store", bulk=bulk, certain=predicate is None)
     check_writable(destination)
-    _check_pair(scope, destination, source)
-    window = window_of(destination)
-    if window.root.ref.memory.nbytes % GRANULE:
-        raise KernelError(
-            f"TMA stores whole {GRANULE}-byte units, so it could write past the end of {window.name}, "
-            f"{window.root.type}.",
-            hint=f"pad the array to a multiple of {GRANULE} bytes.",
-        )
+    check_pair("A TMA copy", source, destination)
+    if reduce is not None:
+        check_choice("reduce", reduce, list(REDUCTIONS))
+        if source.ref.dtype not in REDUCTIONS[reduce]:
+            known = ", ".join(dtype.name for dtype in REDUCTIONS[reduce])
+            raise KernelError(f"TMA has no `{reduce}` of {source.ref.dtype.name}.", hint=f"use one of {known}.")
+    if not bulk:
+        _check_stored_range(destination, rows, certain=scope.certain and predicate is None)
+    elif rows is not None:
+        raise KernelError("A bulk copy cannot be bounded to a number of rows.")
+    plan_bulk_copy(source, destination) if bulk else plan_copy(destination, source)
+
+
+def _check_stored_range(destination: Value, rows: Value | None, *, certain: bool) -> None:
+    window, itemsize = window_of(destination), destination.ref.dtype.itemsize
+    ends: list[tuple[Affine, str]] = [(tensor_of(destination).shape[-1], f"the last axis of {window.name}")]
+    if rows is not None:
+        check_index(rows, "`rows`")
+        if not window.axes:
+            raise KernelError("A single element has no rows to bound.")
+        if window.axes[0] == len(window.sizes) - 1:
+            ends.append((affine_of(rows), "`rows`, which counts along the array's last axis"))
+    for size, what in ends:
+        if (known := size.multiple * itemsize) % GRANULE:
+            found = f"is only known to be a multiple of {known}" if size.terms else f"has {known}"
+            raise KernelError(
+                f"TMA stores whole {GRANULE}-byte units, so it could write past the end of {what}: that {found} bytes.",
+                hint="assert it with `mg.multiple_of`." if size.terms else f"pad it to a multiple of {GRANULE} bytes.",
+            )
     for axis in range(len(window.sizes)):
         bounds = window.start(axis).bounds()
-        if bounds and bounds[0] < 0 and scope.certain:
+        if bounds and bounds[0] < 0 and certain:
             raise KernelError(f"A TMA store cannot start before the array, but this one starts at {bounds[0]}.")
-    plan_copy(destination, source)
 
 
-store.effects(lambda op: [Access(op.operands[0], False, Unit.TMA_STORE), Access(op.operands[1], True, Unit.TMA_STORE)])
+@store.effects
+def _(op: Op) -> Iterator[Effect]:
+    yield Access(op.operands[0], writes=False, unit=Unit.TMA_STORE)
+    yield Access(op.operands[1], writes=True, unit=Unit.TMA_STORE)
+    if op["commit"]:
+        yield Commit(Unit.TMA_STORE)
+
+
+@define("mg.tma.prefetch")
+def prefetch(scope: Scope, source: Value, predicate: Value | None = None) -> None:
+    _check_options(predicate, None)
+    check_global_end(scope, source, "What is prefetched", bulk=False, certain=predicate is None)
+    plan_prefetch(source)
+
+
+@define("mg.tma.commit")
+def commit(scope: Scope) -> None:
+    """Ends a group of stores."""
 
 
 @define("mg.tma.store_wait")
@@ -155,4 +184,21 @@ def store_wait(scope: Scope, *, pending: int, reads_only: bool) -> None:
     check_pending(pending)
 
 
+commit.effects(lambda op: [Commit(Unit.TMA_STORE)])
 store_wait.effects(lambda op: [Retire(Unit.TMA_STORE, op["pending"], op["reads_only"])])
+
+
+def tensor_copy(op: Op) -> Copy | None:
+    """The plan of an op that goes through a tensor map."""
+    if op.kind is prefetch:
+        return plan_prefetch(op.operands[0])
+    if op.kind not in (load, store) or op["bulk"]:
+        return None
+    if op.kind is store:
+        return plan_copy(op.operands[1], op.operands[0])
+    return plan_copy(op.operands[0], op.operands[1], multicast_blocks(op.scope, op["multicast"]))
+
+
+def makes_map(op: Op) -> bool:
+    """Whether `op` writes a tensor map on the device. A bounded store makes one whose edge is the bound."""
+    return is_made_on_device(op) or (op.kind is store and len(op.operands) == 4)

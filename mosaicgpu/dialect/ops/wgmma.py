@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from mosaicgpu.dialect.effects import Access, Retire, Unit
-from mosaicgpu.dialect.ir import Scope, Value, define
-from mosaicgpu.dialect.ops.checks import check_condition, check_pending, check_space
+from collections.abc import Iterator
+
+from mosaicgpu.dialect.effects import Access, Commit, Effect, Retire, Unit
+from mosaicgpu.dialect.ir import Op, Scope, Value, define
+from mosaicgpu.dialect.ops.checks import check_condition, check_pending, check_space, layout_origin
 from mosaicgpu.dialect.ops.roles import thread_registers
-from mosaicgpu.dialect.types import AccumulatorType, ArrayType, Space, array_type
+from mosaicgpu.dialect.types import AccumulatorType, ArrayType, RefType, Space, array_type
 from mosaicgpu.dialect.windows import window_of
-from mosaicgpu.dtypes import BF16, F16, F32, DType, describe
+from mosaicgpu.dtypes import BF16, E4M3, E5M2, F16, F32, I8, I32, U8, DType, describe
 from mosaicgpu.errors import KernelError, LayoutError, ResourceError
 from mosaicgpu.layouts import Layout, gf2
-from mosaicgpu.layouts.operands import STEP_BYTES, Operand, plan_operand
+from mosaicgpu.layouts.operands import STEP_BYTES, Operand, is_k_major, plan_operand
 from mosaicgpu.layouts.register import register_count
 from mosaicgpu.targets import WARPGROUP_WARPS
 
 ROWS = 64  # Of one instruction.
 COLUMNS = range(8, 256 + 1, 8)
 WORKING_REGISTERS = 26  # What ptxas needs beside an instruction's accumulator.
-ACCUMULATORS = {F16: (F32, F16), BF16: (F32,)}  # By the type of the operands.
+# The types that may meet as operands, and those that they accumulate in. Float32 is multiplied as tf32.
+ACCUMULATORS = {(F16,): (F32, F16), (BF16,): (F32,), (F32,): (F32,), (E4M3, E5M2): (F32, F16), (I8, U8): (I32,)}
 
 
 @define("mg.wgmma.accumulator", feature="wgmma")
@@ -35,8 +38,10 @@ def accumulator(scope: Scope, *, shape: tuple[int, ...], dtype: DType, name: str
             f"wgmma has no accumulator of shape {shape}. With {scope.warps} warps, M must be a multiple of {rows}; "
             f"N must be a multiple of {COLUMNS.step}, up to {COLUMNS[-1]}."
         )
-    if dtype not in (F32, F16):
-        raise KernelError(f"wgmma accumulates in float32 or float16, not in {dtype.name}.")
+    if dtype not in (F32, F16, I32):
+        raise KernelError(f"wgmma accumulates in float32, float16 or int32, not in {dtype.name}.")
+    if dtype == I32 and shape[1] > 32 and shape[1] % 16:
+        raise KernelError(f"For integers, N must be 8, 24 or a multiple of 16, but it is {shape[1]}.")
     array = array_type(shape, dtype, Layout.wgmma(scope.warps), scope.warps)
     needed = register_count(array.layout, shape) * dtype.itemsize // 4 + WORKING_REGISTERS
     budget = (scope.role and scope.role.registers) or thread_registers(scope.launch)
@@ -48,22 +53,23 @@ def accumulator(scope: Scope, *, shape: tuple[int, ...], dtype: DType, name: str
     return AccumulatorType(array)
 
 
-def plan_operands(a: Value, b: Value) -> tuple[Operand, Operand]:
+def plan_operands(a: Value, b: Value) -> tuple[Operand | None, Operand]:
+    """An operand in registers has no descriptor."""
+    in_shared = isinstance(a.type, RefType)
     return (
-        plan_operand(a.ref.memory, ROWS, window_of(a).name),
+        plan_operand(a.ref.memory, ROWS, window_of(a).name) if in_shared else None,
         plan_operand(b.ref.memory.transpose((1, 0)), b.ref.shape[1], window_of(b).name),
     )
 
 
-@define("mg.wgmma.mma", feature="wgmma")
-def mma(scope: Scope, accumulator: Value, a: Value, b: Value, accumulate: Value) -> None:
-    """Starts `accumulator = a @ b + (accumulator if accumulate else 0)` as one commit group."""
-    result = accumulator.type_as(AccumulatorType).array
-    left, right = (check_space(ref, Space.SHARED, "An operand of wgmma") for ref in (a, b))
-    check_condition(accumulate)
+def check_product(left: ArrayType | RefType, right: RefType, result: ArrayType) -> None:
     product = f"{describe(left.dtype, left.shape)} by {describe(right.dtype, right.shape)} into {result}"
-    if left.dtype != right.dtype or result.dtype not in ACCUMULATORS.get(left.dtype, ()):
-        raise KernelError(f"wgmma cannot multiply {product}. It takes bf16 into f32, and f16 into f32 or f16.")
+    if not any({left.dtype, right.dtype} <= set(meet) and result.dtype in into for meet, into in ACCUMULATORS.items()):
+        raise KernelError(
+            f"wgmma cannot multiply {product}.",
+            hint="it takes two of bf16 or of f32 into f32, two of f16 or any of e4m3 and e5m2 into f32 or f16, "
+            "and any of i8 and u8 into i32.",
+        )
     (m, n), k = result.shape, left.shape[-1] if left.shape else 0
     if (left.shape, right.shape) != ((m, k), (k, n)):
         raise KernelError(
@@ -72,12 +78,38 @@ def mma(scope: Scope, accumulator: Value, a: Value, b: Value, accumulate: Value)
         )
     if k % (step := STEP_BYTES // left.dtype.itemsize):
         raise KernelError(f"wgmma cannot multiply {product}: K must be a multiple of {step}, but it is {k}.")
-    if not left.memory.is_additive(0, ROWS * scope.warps // WARPGROUP_WARPS):
+
+
+@define("mg.wgmma.mma", feature="wgmma")
+def mma(scope: Scope, accumulator: Value, a: Value, b: Value, accumulate: Value) -> None:
+    """Starts `accumulator = a @ b + (accumulator if accumulate else 0)` as one commit group."""
+    left = a.type if isinstance(a.type, ArrayType) else check_space(a, Space.SHARED, "An operand of wgmma")
+    check_product(left, check_space(b, Space.SHARED, "An operand of wgmma"), accumulator.type_as(AccumulatorType).array)
+    check_condition(accumulate)
+    if isinstance(left, ArrayType):
+        if left.layout != Layout.wgmma_operand(left.dtype, scope.warps):
+            needed = f"mg.Layout.wgmma_operand(dtype, {scope.warps})"
+            raise LayoutError(
+                f"The tensor cores take a {left} from registers only in `{needed}`.",
+                related=[(f"It has {left.layout}, which comes from:", layout_origin(a))],
+                hint="load it in that layout, or convert it with `.to_layout(...)`.",
+            )
+    elif not left.memory.is_additive(0, ROWS * scope.warps // WARPGROUP_WARPS):
         raise LayoutError(f"The tiles of {window_of(a).name} cut across the rows that the warpgroups share out.")
+    for operand, k_axis, stored in ((a, 1, "[M,K]"), (b, 0, "[N,K], and pass its `.T`")):
+        type = operand.type
+        if isinstance(type, RefType) and type.memory.bits != 16 and not is_k_major(type.memory, k_axis):
+            raise LayoutError(
+                f"The tensor cores read {type.dtype.name} only with K innermost, unlike {window_of(operand).name}.",
+                hint=f"store it as {stored}.",
+            )
     plan_operands(a, b)
 
 
-mma.effects(lambda op: [Access(ref, writes=False, unit=Unit.WGMMA) for ref in op.operands[1:3]])
+@mma.effects
+def _(op: Op) -> Iterator[Effect]:
+    yield from (Access(ref, False, Unit.WGMMA) for ref in op.operands[1:3] if isinstance(ref.type, RefType))
+    yield Commit(Unit.WGMMA)
 
 
 @define("mg.wgmma.wait", feature="wgmma")
@@ -93,3 +125,13 @@ wait.effects(lambda op: [Retire(Unit.WGMMA, op["pending"])])
 @define("mg.wgmma.read", pure=True, feature="wgmma")
 def read(scope: Scope, accumulator: Value) -> ArrayType:
     return accumulator.type_as(AccumulatorType).array
+
+
+@define("mg.wgmma.write", feature="wgmma")
+def write(scope: Scope, accumulator: Value, value: Value) -> None:
+    held = accumulator.type_as(AccumulatorType).array
+    if value.array != held:
+        raise KernelError(
+            f"`{accumulator.name}` holds {held} in the wgmma layout, so it cannot take this {value.type}.",
+            hint="convert it with `.astype(accumulator.dtype)`." if value.array.dtype != held.dtype else None,
+        )

@@ -8,9 +8,11 @@ from collections.abc import Callable
 from mosaicgpu.dialect.ir import Kernel
 from mosaicgpu.dialect.passes.accumulators import check_accumulators
 from mosaicgpu.dialect.passes.allocation import allocate_shared
+from mosaicgpu.dialect.passes.clusters import check_cluster_barriers
 from mosaicgpu.dialect.passes.dead_code import remove_dead_code
 from mosaicgpu.dialect.passes.hazards import insert_barriers
-from mosaicgpu.dialect.passes.phases import check_barrier_waits, check_store_waits, ring_uses
+from mosaicgpu.dialect.passes.named_barriers import number_named_barriers
+from mosaicgpu.dialect.passes.phases import check_barrier_waits, check_copy_waits, ring_uses
 from mosaicgpu.dialect.passes.slots import check_held_slots
 from mosaicgpu.dialect.verifier import verify
 
@@ -19,7 +21,8 @@ __all__ = ["PASSES", "finalize"]
 
 def _check_phases(kernel: Kernel) -> None:
     check_barrier_waits(kernel)
-    check_store_waits(kernel)
+    check_copy_waits(kernel)
+    check_cluster_barriers(kernel)
     ring_uses(kernel)
 
 
@@ -30,6 +33,7 @@ PASSES: dict[str, Callable[[Kernel], object]] = {
     "phases": _check_phases,
     "slots": check_held_slots,
     "allocation": allocate_shared,
+    "named_barriers": number_named_barriers,
     "hazards": insert_barriers,
 }
 

@@ -1,4 +1,4 @@
-"""Refuses a read of an accumulator that the tensor cores may still be writing."""
+"""Refuses a read or write of an accumulator that the tensor cores may still be writing."""
 
 from __future__ import annotations
 
@@ -30,10 +30,11 @@ class _Flow(ForwardFlow[_InFlight]):
             return frozenset(fact for fact in facts if fact.younger < op["pending"])
         if op.kind is wgmma.accumulator:
             return frozenset(fact for fact in facts if fact.mma.operands[0] is not op.result)
-        if op.kind is wgmma.read and (unfinished := [f for f in facts if f.mma.operands[0] is op.operands[0]]):
+        touch = {wgmma.read: "read", wgmma.write: "written"}.get(op.kind)
+        if touch and (unfinished := [fact for fact in facts if fact.mma.operands[0] is op.operands[0]]):
             youngest = min(unfinished, key=lambda fact: (fact.younger, str(fact.mma.location)))
             raise KernelError(
-                f"`{op.operands[0].name}` is read while the tensor cores may still be writing it.",
+                f"`{op.operands[0].name}` is {touch} while the tensor cores may still be writing it.",
                 op.location,
                 related=[("No wait covers this MMA on every path:", youngest.mma.location)],
                 hint=f"call `mg.wgmma.wait({youngest.younger})` first.",

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from mosaicgpu.dialect.effects import Scratch
 from mosaicgpu.dialect.ir import Kernel, Op
-from mosaicgpu.dialect.ops import memory, rings, sync
+from mosaicgpu.dialect.ops import barriers, memory, rings, tma
+from mosaicgpu.dialect.ops.descriptors import MAP_BYTES
 from mosaicgpu.errors import Location, ResourceError
 from mosaicgpu.layouts import Buffer
 from mosaicgpu.layouts.banks import BANK_BYTES, LINE_BYTES
@@ -40,7 +41,7 @@ class Allocation:
 
 @dataclass(frozen=True)
 class SharedMemory:
-    """Allocations by owner: a buffer or barrier; a ring with a buffer's index, "full" or "empty"; or `scratch_key`."""
+    """Allocations by owner: a buffer or barrier; a ring with a buffer's index, "full" or "empty"; or a key below."""
 
     allocations: dict[object, Allocation]
     nbytes: int
@@ -48,6 +49,10 @@ class SharedMemory:
 
 def scratch_key(op: Op) -> object:
     return "scratch", id(op.scope.role)
+
+
+def map_key(op: Op) -> object:
+    return "tensor map", id(op.scope.role)
 
 
 def allocate_shared(kernel: Kernel) -> SharedMemory:
@@ -91,8 +96,10 @@ def _requests(op: Op) -> Iterator[tuple[object, Allocation]]:
 
     if op.kind is memory.smem:
         yield op.result, buffer_request(op["name"], op["buffer"], alignment=op["alignment"])
-    elif op.kind is sync.barrier:
-        yield op.result, request(op["name"], "barrier", BARRIER_BYTES, BARRIER_BYTES)
+    elif op.kind is barriers.barrier:
+        yield op.result, request(op["name"], "barrier", BARRIER_BYTES, BARRIER_BYTES, op["count"] or 1)
+    elif tma.makes_map(op):
+        yield map_key(op), request("tensor map", "where it is put together", MAP_BYTES, MAP_BYTES)
     elif op.kind is rings.ring:
         for position, buffer in enumerate(op["buffers"]):
             yield (op.result, position), buffer_request(f"{op['name']}[{position}]", buffer, op["stages"])

@@ -30,10 +30,13 @@ class ForwardFlow(abc.ABC, Generic[Fact]):
         """The facts once the block has met after its roles, given those with which each of its warps arrives."""
         return facts
 
-    def run(self, kernel: Kernel) -> None:
-        while self._grew:
+    def run(self, kernel: Kernel, initial: frozenset[Fact] = frozenset()) -> frozenset[Fact]:
+        """Gives the facts at the kernel's end."""
+        while True:
             self._grew = False
-            self._region(kernel.body, frozenset())
+            final = self._region(kernel.body, initial)
+            if not self._grew:
+                return final
 
     def _region(self, region: Region, facts: frozenset[Fact]) -> frozenset[Fact]:
         for op in region.ops:

@@ -18,6 +18,7 @@ from mosaicgpu.dialect.builder import make_op
 from mosaicgpu.dialect.effects import Access, Effect, Unit
 from mosaicgpu.dialect.ir import Kernel, Op, Region, Scope, Value
 from mosaicgpu.dialect.ops import sync
+from mosaicgpu.dialect.ops.peers import reaches_peers
 from mosaicgpu.dialect.ops.rings import storage_of
 from mosaicgpu.dialect.passes.dataflow import ForwardFlow
 from mosaicgpu.dialect.types import RefType, Space
@@ -25,6 +26,7 @@ from mosaicgpu.dialect.windows import Window, window_of
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.register import copy_bits
 
+UNCOMMITTED = -1
 MAX_WINDOWS = 32  # Of one buffer. Past this they count as the whole buffer, which bounds the work for each op.
 
 
@@ -54,7 +56,7 @@ class _Touched:
     update: str | None = None
     synced: bool = False
     fence: _Need = _Need.NOTHING  # The fence that it still lacks, if the async proxy ever conflicts with its buffer.
-    younger: int | None = None  # While it is in flight: the unit's commit groups since.
+    younger: int | None = None  # While it is in flight: the unit's commit groups since, or UNCOMMITTED.
     issuer: int | None = None  # The identity of the role that started it, if it is asynchronous.
     earlier_slot: bool = False  # Its ref has since moved on to another slot of a ring.
 
@@ -83,6 +85,7 @@ class _Flow(ForwardFlow[_Fact]):
         self.needs: dict[Op, _Need] = {}
         self._heeded = heeded
         self._async_accesses: dict[object, list[tuple[Op, Access]]] = defaultdict(list)
+        self._touched_from_afar: set[object] = set()  # By plain accesses whose own threads can make no fence.
         self._advancers: dict[Value, list[Op]] = defaultdict(list)
         self._position = {op: position for position, op in enumerate(kernel.body.walk())}
         self._last_access: dict[Value, int] = {}
@@ -93,8 +96,10 @@ class _Flow(ForwardFlow[_Fact]):
                 match effect:
                     case Access(ref=ref, unit=unit):
                         self._last_access[window_of(ref).buffer] = position
-                        if unit is not Unit.THREADS:
+                        if unit.async_proxy:
                             self._async_accesses[storage_of(window_of(ref).buffer)].append((op, effect))
+                        elif ref.ref.space is Space.PEER or (unit is Unit.CP_ASYNC_TO_BARRIER and effect.writes):
+                            self._touched_from_afar.add(storage_of(window_of(ref).buffer))
                     case effects.Advance(barrier=barrier):
                         self._advancers[barrier].append(op)
                     case effects.Renew(ref=ref):
@@ -108,6 +113,10 @@ class _Flow(ForwardFlow[_Fact]):
             return facts
         need = _Need.NOTHING
         for effect in listed:
+            if isinstance(effect, Access) and effect.unit.async_proxy:
+                # A fence anywhere between the two accesses serves, so here it follows the author's wait.
+                from_afar = storage_of(window_of(effect.ref).buffer) in self._touched_from_afar
+                need |= _Need.SHARED_FENCE if from_afar else _Need.NOTHING
             for fact in facts:
                 need |= self._need(op, effect, fact)
         self.needs[op] = need
@@ -115,8 +124,6 @@ class _Flow(ForwardFlow[_Fact]):
             facts = _fenced(facts, bool(need & _Need.GLOBAL_FENCE))
         if need & _Need.SYNC:
             facts = _synced(facts)
-        for unit in {effect.unit for effect in listed if isinstance(effect, Access)}:
-            facts = frozenset(self._aged(fact, unit, op) if isinstance(fact, _Touched) else fact for fact in facts)
         for effect in listed:
             facts = self._apply(op, effect, facts)
         return facts
@@ -135,8 +142,9 @@ class _Flow(ForwardFlow[_Fact]):
         match effect:
             case Access() if isinstance(fact, _Touched) and not fact.earlier_slot:
                 return _ordering(fact, effect, op.scope)
-            case effects.Publish(by_warp=by_warp):
-                fence = fact.fence if isinstance(fact, _Touched) and self._leaves_group(op, fact) else _Need.NOTHING
+            case effects.Publish(by_warp=by_warp, to_grid=to_grid):
+                leaves = isinstance(fact, _Touched) and self._leaves_group(op, fact, to_grid)
+                fence = fact.fence if isinstance(fact, _Touched) and leaves else _Need.NOTHING
                 unsynced = fence or not (isinstance(fact, _Touched) and fact.synced)
                 return fence | _Need.SYNC if unsynced and not by_warp else fence
             case effects.Advance(barrier=barrier) if isinstance(fact, _Observed):
@@ -147,12 +155,12 @@ class _Flow(ForwardFlow[_Fact]):
                 return _Need.SYNC
         return _Need.NOTHING
 
-    def _leaves_group(self, op: Op, fact: _Touched) -> bool:
+    def _leaves_group(self, op: Op, fact: _Touched, to_grid: bool) -> bool:
         """Whether asynchronous work that this pass cannot follow from here may conflict with `fact`."""
         storage = storage_of(fact.window.buffer)
+        for_all = storage is not fact.window.buffer or (to_grid and fact.fence is _Need.GLOBAL_FENCE)
         return any(
-            (fact.writes or access.writes)
-            and (storage is not fact.window.buffer or not _same_group(other, op, fact.window.buffer))
+            (fact.writes or access.writes) and (for_all or not _same_group(other, op, fact.window.buffer))
             for other, access in self._async_accesses[storage]
         )
 
@@ -175,6 +183,8 @@ class _Flow(ForwardFlow[_Fact]):
         match effect:
             case Access():
                 return self._record(op, effect, facts)
+            case effects.Commit(unit=unit):
+                return frozenset(self._aged(f, unit, op) if isinstance(f, _Touched) else f for f in facts)
             case effects.Retire():
                 return _retired(facts, effect, op.scope)
             case effects.Renew(ref=ref):
@@ -191,14 +201,15 @@ class _Flow(ForwardFlow[_Fact]):
 
     def _record(self, op: Op, access: Access, facts: _Facts) -> _Facts:
         window = window_of(access.ref)
-        if access.unit is Unit.TMA_LOAD or not access.ref.ref.writable:
+        if access.unit.ends_on_barrier or not access.ref.ref.writable:
             return facts
+        fact = _Touched(window, access.writes, access.unit, _owners(access), access.update)
+        conflicting = (access.writes or other.writes for _, other in self._async_accesses[storage_of(window.buffer)])
+        if not access.unit.async_proxy and any(conflicting):
+            fact = replace(fact, fence=_Need.SHARED_FENCE if access.ref.ref.space.on_chip else _Need.GLOBAL_FENCE)
         if access.unit is not Unit.THREADS:
-            return _with(facts, _Touched(window, access.writes, access.unit, younger=0, issuer=id(op.scope.role)))
-        fence = _Need.NOTHING
-        if any(access.writes or other.writes for _, other in self._async_accesses[storage_of(window.buffer)]):
-            fence = _Need.SHARED_FENCE if access.ref.ref.space is Space.SHARED else _Need.GLOBAL_FENCE
-        return _with(facts, _Touched(window, access.writes, access.unit, _owners(access), access.update, fence=fence))
+            fact = replace(fact, younger=UNCOMMITTED, issuer=id(op.scope.role))
+        return _with(facts, fact)
 
 
 def insert_barriers(kernel: Kernel, *, only_for_scratch: bool = False) -> None:
@@ -212,7 +223,7 @@ def insert_barriers(kernel: Kernel, *, only_for_scratch: bool = False) -> None:
 def _same_group(a: Op, b: Op, about: Value) -> bool:
     """Whether only one group's threads stand behind both ops, as far as the memory of `about` can tell."""
     role = a.scope.role
-    if role is not b.scope.role or any(op.attributes.get("multicast") is not None for op in (a, b)):
+    if role is not b.scope.role or reaches_peers(a) or reaches_peers(b):
         return False
     if isinstance(about.type, RefType) and about.type.space is Space.GLOBAL and a.scope.launch.cluster != (1, 1, 1):
         return False
@@ -242,7 +253,7 @@ def _guards(op: Op, need: _Need) -> Iterable[Op]:
 def _ordering(earlier: _Touched, later: Access, scope: Scope) -> _Need:
     if not (earlier.writes or later.writes) or not earlier.window.may_overlap(window_of(later.ref)):
         return _Need.NOTHING
-    if later.unit is not Unit.THREADS:
+    if later.unit.async_proxy:
         if earlier.fence:
             return earlier.fence | _Need.SYNC
         if earlier.unit is Unit.TMA_STORE and later.unit is not Unit.WGMMA and earlier.issuer == id(scope.role):
@@ -294,6 +305,8 @@ def _fenced(facts: _Facts, covers_global: bool) -> _Facts:
     """A thread's fence covers its own accesses, so a barrier must follow it whether or not one came before."""
     covered = (_Need.SHARED_FENCE, _Need.GLOBAL_FENCE) if covers_global else (_Need.SHARED_FENCE,)
     return frozenset(
-        replace(f, fence=_Need.NOTHING, synced=False) if isinstance(f, _Touched) and f.fence in covered else f
+        replace(f, fence=_Need.NOTHING, synced=False)
+        if isinstance(f, _Touched) and f.fence in covered and not f.in_flight
+        else f
         for f in facts
     )

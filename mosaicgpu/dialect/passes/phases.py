@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from mosaicgpu.dialect.effects import Access, Commit, Retire, Unit
 from mosaicgpu.dialect.ir import Kernel, Op, Region, Value
-from mosaicgpu.dialect.ops import rings, roles, sync, tma
+from mosaicgpu.dialect.ops import barriers, peers, rings, roles
 from mosaicgpu.errors import KernelError
 
 
@@ -47,7 +48,7 @@ def ring_uses(kernel: Kernel) -> dict[Value, RingUse]:
                     hint="keep each side of a ring inside one `mg.specialize`, or wholly outside.",
                 )
             groups.setdefault(group, (op, specialize))
-        elif tma.reaches_peers(op):
+        elif peers.multicasts(op):
             source = op.operands[2].op
             if source is not None and source.kind is rings.produce:
                 axes[source.operands[0]].add(op["multicast"])
@@ -73,27 +74,38 @@ def check_barrier_waits(kernel: Kernel) -> None:
     """Each thread counts the phases that it has waited for, so roles that wait leave the block's counts unequal."""
     waited_in_roles: dict[Value, tuple[Op, Op]] = {}
     for op, _, specialize in _ops_by_group(kernel):
-        if op.kind is not sync.wait:
+        if op.kind is not barriers.wait:
             continue
-        earlier, earlier_specialize = waited_in_roles.get(op.operands[0], (op, specialize))
-        if earlier_specialize is not specialize:
+        barrier, states_parity = barriers.declaration_of(op.operands[0]), len(op.operands) > 1
+        earlier, earlier_specialize = waited_in_roles.get(barrier, (op, specialize))
+        if earlier_specialize is not specialize and not states_parity:
             raise KernelError(
                 f"`{op.operands[0].name}` is waited for after roles that waited for it, so its phase is not known.",
                 op.location,
                 related=[("A role waits for it here:", earlier.location)],
-                hint="use a new barrier after `mg.specialize`.",
+                hint="state its `parity=`, or use a new barrier after `mg.specialize`.",
             )
         if specialize is not None:
-            waited_in_roles[op.operands[0]] = op, specialize
+            waited_in_roles[barrier] = op, specialize
 
 
-def check_store_waits(kernel: Kernel) -> None:
-    """A thread can only wait for the TMA stores that it issued."""
-    storing = {group for op, group, _ in _ops_by_group(kernel) if op.kind is tma.store}
-    for op, group, specialize in _ops_by_group(kernel):
-        if op.kind is tma.store_wait and specialize is not None and storing and group not in storing:
-            raise KernelError(
-                "This role makes no TMA store, and cannot wait for those of others.",
-                op.location,
-                hint="wait where the store is made, and then signal this role through an `mg.Barrier`.",
-            )
+def check_copy_waits(kernel: Kernel) -> None:
+    """A thread can only wait for the copies that it issued, and that it has made a commit group of."""
+    listed = [(effect, op, group, inside) for op, group, inside in _ops_by_group(kernel) for effect in op.effects()]
+    for unit, copy in ((Unit.TMA_STORE, "TMA store"), (Unit.CP_ASYNC, "cp.async")):
+        issuing = {group: op for e, op, group, _ in listed if isinstance(e, Access) and e.unit is unit}
+        committing = {group for effect, _, group, _ in listed if effect == Commit(unit)}
+        for effect, op, group, inside in listed:
+            if isinstance(effect, Retire) and effect.unit is unit and inside and issuing and group not in issuing:
+                raise KernelError(
+                    f"This role makes no {copy}, and cannot wait for those of others.",
+                    op.location,
+                    hint="wait where the copy is made, and then signal this role through an `mg.Barrier`.",
+                )
+        for group, op in issuing.items():
+            if group not in committing:
+                raise KernelError(
+                    f"Nothing commits this {copy}, so no wait can cover it.",
+                    op.location,
+                    hint="leave out `commit=False` on the last copy of a group.",
+                )

@@ -14,7 +14,17 @@ from mosaicgpu.dialect.ir import Role
 from mosaicgpu.dialect.ops.custom import Rule
 from mosaicgpu.dialect.ops.roles import check_budget
 from mosaicgpu.dialect.text.tokens import Line
-from mosaicgpu.dialect.types import AccumulatorType, ArrayType, BarrierType, RefType, RingType, Space, Type, scalar_type
+from mosaicgpu.dialect.types import (
+    AccumulatorType,
+    ArrayType,
+    BarrierKind,
+    BarrierType,
+    RefType,
+    RingType,
+    Space,
+    Type,
+    scalar_type,
+)
 from mosaicgpu.dtypes import DType, bit_width, named_type
 from mosaicgpu.errors import KernelError, Location
 from mosaicgpu.layouts import Buffer, Layout, MemoryLayout, Swizzle, Tile, Transpose
@@ -76,9 +86,7 @@ class Attributes:
     def type(self) -> Type:
         line = self._line
         if line.skip("!mg.barrier"):
-            return BarrierType(
-                of_ring=line.next == "<" and bool(line.bracketed("<>", lambda: line.take("`slot`", "slot")))
-            )
+            return self._one_in_brackets(self._barrier) if line.next == "<" else BarrierType()
         if not line.next.startswith("!"):
             shape, dtype = self._shaped()
             if shape:
@@ -97,10 +105,17 @@ class Attributes:
         self._line.expect(",")
         return ArrayType(shape, dtype, self.of_kind(Layout, "a layout"))
 
+    def _barrier(self) -> BarrierType:
+        line = self._line
+        if line.next.isdigit():
+            return BarrierType(count=line.integer())
+        kind = BarrierKind(line.take("a kind of barrier", "|".join(kind.value for kind in BarrierKind)))
+        return BarrierType(kind, line.integer() if line.skip(",") else None)
+
     def _ref(self) -> RefType:
         line, (shape, dtype) = self._line, self._shaped()
         line.expect(",")
-        space = Space(line.take("`global` or `shared`", "global|shared"))
+        space = Space(line.take("a memory space", "|".join(space.value for space in Space)))
         line.expect(",")
         if readonly := line.skip("readonly"):
             line.expect(",")

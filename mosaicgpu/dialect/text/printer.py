@@ -9,7 +9,7 @@ import numpy as np
 
 from mosaicgpu.dialect.ir import Kernel, Op, Region, Role, Value
 from mosaicgpu.dialect.ops.custom import Rule
-from mosaicgpu.dialect.types import AccumulatorType, ArrayType, BarrierType, RefType, Type
+from mosaicgpu.dialect.types import AccumulatorType, ArrayType, BarrierKind, BarrierType, RefType, Type
 from mosaicgpu.dtypes import DType, short_name
 from mosaicgpu.errors import Location
 from mosaicgpu.layouts import Buffer, Layout, MemoryLayout, Swizzle, Tile
@@ -98,7 +98,8 @@ class _Printer:
         if isinstance(type, AccumulatorType):
             return f"!mg.accumulator<{self._type(type.array)}>"
         if isinstance(type, BarrierType):
-            return "!mg.barrier<slot>" if type.of_ring else "!mg.barrier"
+            parts = [type.kind.value] * (type.kind is not BarrierKind.OWN) + [str(type.count)] * bool(type.count)
+            return f"!mg.barrier<{', '.join(parts)}>" if parts else "!mg.barrier"
         return f"!mg.ring<{type.stages} x {self._attribute(type.buffers)}>"
 
     def _dictionary(self, attributes: Any, brackets: str = "{}") -> str:

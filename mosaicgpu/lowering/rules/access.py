@@ -8,13 +8,12 @@ from collections.abc import Mapping, Sequence
 
 from llvmlite import ir
 
-from mosaicgpu.dialect.ir import Op
+from mosaicgpu.dialect.ir import Op, Value
 from mosaicgpu.dialect.ops import access
 from mosaicgpu.dialect.ops.access import Operands
 from mosaicgpu.dialect.types import ArrayType
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.layouts.gf2 import Coord
-from mosaicgpu.layouts.register import copy_bits
 from mosaicgpu.lowering import atomics, bounds, moves, transfer
 from mosaicgpu.lowering.addresses import Address, Site
 from mosaicgpu.lowering.context import Context, rule
@@ -25,7 +24,7 @@ from mosaicgpu.nvvm.words import Integer
 
 @rule(access.load)
 def _load(context: Context, op: Op, address: Address, *rest: FragmentedArray) -> FragmentedArray:
-    site, operands = _checked_site(context, op, address, rest, op.result.array)
+    site, operands = checked_site(context, op, address, rest, op.result.array, op.operands[1:])
     loaded = transfer.load(context, site, op.result.array, operands.mask, *operands.data)
     if window_of(op.operands[0]).buffer.views is None:
         return loaded
@@ -34,20 +33,29 @@ def _load(context: Context, op: Op, address: Address, *rest: FragmentedArray) ->
 
 @rule(access.store)
 def _store(context: Context, op: Op, address: Address, *rest: FragmentedArray) -> None:
-    site, operands = _checked_site(context, op, address, rest, rest[-1].type)
+    site, operands = checked_site(context, op, address, rest, rest[-1].type, op.operands[1:])
     transfer.store(context, site, rest[-1], operands.mask)
 
 
 @rule(access.atomic)
 def _atomic(context: Context, op: Op, address: Address, *rest: FragmentedArray) -> FragmentedArray | None:
-    layout = rest[-1].type.layout
-    site, operands = _checked_site(context, op, address, rest, rest[-1].type)
-    old = atomics.update(context, site, op["update"], operands.data, operands.mask, op["fetch"])
-    return moves.exchange(context, op, old, layout) if old and copy_bits(layout, context.group.warps) else old
+    site, operands = checked_site(context, op, address, rest, rest[-1].type, op.operands[1:])
+    ordering = atomics.Ordering(op["order"], op["among"])
+    old = atomics.update(context, site, op["update"], operands.data, operands.mask, op["fetch"], ordering)
+    if old is not None and access.shares_result(op):
+        return moves.exchange(context, op, old, old.type.layout)
+    if access.holds_group(op):
+        context.sync()
+    return old
 
 
-def _checked_site(
-    context: Context, op: Op, address: Address, rest: Sequence[FragmentedArray], moved: ArrayType
+def checked_site(
+    context: Context,
+    op: Op,
+    address: Address,
+    rest: Sequence[FragmentedArray],
+    moved: ArrayType,
+    index_arrays: Sequence[Value],
 ) -> tuple[Site, Operands[FragmentedArray]]:
     ref, indexed = op.operands[0], op["indexed"]
     operands = access.split(rest, indexed, op["masked"])
@@ -66,7 +74,7 @@ def _checked_site(
 
     offsets = moved.layout.offsets(moved.shape) if indexed else ()
     displacements = {offset: displacement(*(each[offset] for each in indices.values())) for offset in offsets}
-    memory = access.accessed_memory(ref, op.operands[1:], indexed)
+    memory = access.accessed_memory(ref, index_arrays, indexed)
     return Site(address, memory, displacements or None, op.attributes.get("cache"), not ref.ref.writable), operands
 
 

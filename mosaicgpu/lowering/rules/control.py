@@ -9,11 +9,13 @@ from llvmlite import ir
 from mosaicgpu.dialect.affine import affine_of
 from mosaicgpu.dialect.ir import Op, Value
 from mosaicgpu.dialect.ops import control
-from mosaicgpu.dtypes import is_signed
+from mosaicgpu.dialect.types import ArrayType
+from mosaicgpu.dtypes import BOOL, bit_width, is_signed
+from mosaicgpu.layouts.register import register_count
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.lowering.scalars import overloaded
-from mosaicgpu.nvvm.packing import opaque
+from mosaicgpu.nvvm.packing import opaque, pack, unpack, word_types
 from mosaicgpu.nvvm.types import register_type
 
 
@@ -21,24 +23,36 @@ class _Join:
     """A block that several paths reach, each with its own values."""
 
     def __init__(self, context: Context, name: str, like: Sequence[Value]) -> None:
-        self._builder = context.emitter.builder
+        self._e, self._types = context.emitter, [value.array for value in like]
         self.block = context.emitter.block(name)
         phis = ir.IRBuilder(self.block)
-        self._arrays = [
-            FragmentedArray.of(type, [phis.phi(register_type(type.dtype)) for _ in type.layout.offsets(type.shape)])
-            for type in (value.array for value in like)
-        ]
+        self._phis = [[phis.phi(word) for word in _carried_types(type)] for type in self._types]
 
     def reached_with(self, arrays: Sequence[FragmentedArray]) -> ir.Block:
         """Notes the values on the path from the current block, which must branch here next."""
-        for joined, array in zip(self._arrays, arrays, strict=True):
-            for offset, phi in joined.registers.items():
-                phi.add_incoming(array.registers[offset], self._builder.block)
+        for phis, array in zip(self._phis, arrays, strict=True):
+            words = pack(self._e, array.values, array.type.dtype) if _stays_packed(array.type) else array.values
+            for phi, word in zip(phis, words, strict=True):
+                phi.add_incoming(word, self._e.builder.block)
         return self.block
 
     def enter(self) -> list[FragmentedArray]:
-        self._builder.position_at_end(self.block)
-        return self._arrays
+        self._e.builder.position_at_end(self.block)
+        return [
+            FragmentedArray.of(type, unpack(self._e, phis, type.dtype) if _stays_packed(type) else phis)
+            for type, phis in zip(self._types, self._phis, strict=True)
+        ]
+
+
+def _stays_packed(type: ArrayType) -> bool:
+    """Narrow elements cross in whole words, as the tensor cores take them, and so need fewer registers."""
+    bits = bit_width(type.dtype)
+    return type.dtype != BOOL and bits < 32 and register_count(type.layout, type.shape) * bits % 32 == 0
+
+
+def _carried_types(type: ArrayType) -> list[ir.Type]:
+    count = register_count(type.layout, type.shape)
+    return word_types(count, type.dtype) if _stays_packed(type) else [register_type(type.dtype)] * count
 
 
 @rule(control.for_)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import memory
-from mosaicgpu.dialect.types import RefType, Space
+from mosaicgpu.dialect.types import RefType
 from mosaicgpu.dialect.windows import surely_inside, window_of
 from mosaicgpu.dtypes import I64
 from mosaicgpu.lowering import bounds
@@ -20,6 +20,11 @@ from mosaicgpu.nvvm.words import Integer
 @rule(memory.smem)
 def _smem(context: Context, op: Op) -> Address:
     return Address.of_shared(context, op.result, op.result.ref.memory)
+
+
+@rule(memory.workspace)
+def _workspace(context: Context, op: Op) -> Address:
+    return Address.of_array(context.workspaces[op], op.result.ref)
 
 
 @rule(memory.slice_)
@@ -39,7 +44,7 @@ def _slice(context: Context, op: Op, address: Address, *dynamic: FragmentedArray
 
 def _start_offset(context: Context, ref: RefType, axis: int, start: Integer) -> Integer:
     """A masked window may start before a global array, and a word divides as if it had no sign."""
-    if ref.space is Space.SHARED or isinstance(start, int) or not (tiles := ref.memory.boundaries(axis)):
+    if ref.space.on_chip or isinstance(start, int) or not (tiles := ref.memory.boundaries(axis)):
         return ref.memory.axis_offset(axis, start)
     e = context.emitter
     whole = e.word(FUNCTIONS["floor_divide"](e, I64, start.value, start.value.type(tiles[-1])))
@@ -59,6 +64,4 @@ def _reinterpret(context: Context, op: Op, address: Address) -> Address:
     old, new, offset = op.operands[0].ref.memory, op.result.ref.memory, address.offset
     if old.per_byte != new.per_byte:
         offset = address.as_index(in_bytes(offset, old), new) * new.per_byte
-    return replace(
-        address, offset=offset, starts=() if address.base is context.emitter.shared else (0,) * len(new.shape)
-    )
+    return replace(address, offset=offset, starts=() if op.result.ref.space.on_chip else (0,) * len(new.shape))

@@ -12,8 +12,8 @@ from mosaicgpu.dialect.types import RingType
 from mosaicgpu.lowering.addresses import Address
 from mosaicgpu.lowering.clusters import peer_rank
 from mosaicgpu.lowering.context import Context, rule
-from mosaicgpu.lowering.rules.sync import Barrier
-from mosaicgpu.nvvm import mbarrier, threads
+from mosaicgpu.lowering.rules.barriers import Barrier
+from mosaicgpu.nvvm import mbarrier, memory, threads
 from mosaicgpu.nvvm.emitter import Emitter
 from mosaicgpu.nvvm.types import I32
 from mosaicgpu.nvvm.words import Integer, Word
@@ -96,7 +96,7 @@ def _release(context: Context, op: Op, ring: _Ring) -> None:
         # Any of these blocks may refill the slot, so lane i tells block i.
         threads.sync_warp(e)
         with e.when(e.compare(context.lane, "<", use.blocks)):
-            mbarrier.arrive_at_block(e, empty, peer_rank(context, use.multicast_axes, context.lane))
+            mbarrier.arrive(e, memory.in_block(e, empty, peer_rank(context, use.multicast_axes, context.lane)))
     ring.releasing.advance()
 
 

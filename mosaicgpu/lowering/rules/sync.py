@@ -1,22 +1,11 @@
-"""Rules for barriers and fences."""
+"""Rules for fences, and for the meetings of a group or a cluster."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass
-
-from llvmlite import ir
 
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import sync
 from mosaicgpu.lowering.context import Context, rule
-from mosaicgpu.nvvm import mbarrier, threads
-from mosaicgpu.nvvm.types import I32
-
-
-@dataclass(frozen=True)
-class Barrier:
-    pointer: ir.Value
-    parity: ir.Value | None = None  # A variable: the phase that this thread waits for next. A ring keeps its own.
+from mosaicgpu.nvvm import memory, threads
 
 
 @rule(sync.sync_threads)
@@ -29,25 +18,24 @@ def _async_fence(context: Context, op: Op) -> None:
     threads.fence_async_proxy(context.emitter, covers_global=op["covers_global"])
 
 
+@rule(sync.memory_fence)
+def _memory_fence(context: Context, op: Op) -> None:
+    """A thread's fence also covers what it has met, so between two meetings it serves whichever thread signals."""
+    context.sync()
+    memory.fence(context.emitter, op["among"])
+    context.sync()
+
+
 @rule(sync.sync_cluster)
 def _sync_cluster(context: Context, op: Op) -> None:
     threads.sync_cluster(context.emitter)
 
 
-@rule(sync.barrier)
-def _barrier(context: Context, op: Op) -> Barrier:
-    return Barrier(context.shared_pointer(context.shared_offset(op.result)), context.emitter.variable(I32, I32(0)))
+@rule(sync.cluster_arrive)
+def _cluster_arrive(context: Context, op: Op) -> None:
+    threads.cluster_arrive(context.emitter)
 
 
-@rule(sync.arrive)
-def _arrive(context: Context, op: Op, barrier: Barrier) -> None:
-    with context.one_thread():
-        mbarrier.arrive(context.emitter, barrier.pointer)
-
-
-@rule(sync.wait)
-def _wait(context: Context, op: Op, barrier: Barrier) -> None:
-    e = context.emitter
-    parity = e.word(e.builder.load(barrier.parity))
-    mbarrier.wait(e, barrier.pointer, parity)
-    e.builder.store(e.value(parity ^ 1), barrier.parity)
+@rule(sync.cluster_wait)
+def _cluster_wait(context: Context, op: Op) -> None:
+    threads.cluster_wait(context.emitter)

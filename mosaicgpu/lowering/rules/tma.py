@@ -2,67 +2,161 @@
 
 from __future__ import annotations
 
-import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
-from mosaicgpu.dialect.ir import Op
+from llvmlite import ir
+
+from mosaicgpu.dialect.ir import Op, Value
 from mosaicgpu.dialect.ops import tma
-from mosaicgpu.dialect.types import BarrierType
-from mosaicgpu.layouts.gf2 import Coord
-from mosaicgpu.lowering.addresses import Address
+from mosaicgpu.dialect.ops.copies import Copy, plan_bulk_copy
+from mosaicgpu.dialect.ops.peers import multicast_blocks
+from mosaicgpu.dialect.types import BarrierKind, BarrierType
+from mosaicgpu.dialect.windows import window_of
+from mosaicgpu.lowering import bounds
+from mosaicgpu.lowering.addresses import Address, in_bytes
 from mosaicgpu.lowering.clusters import peer_mask, place_in_cluster
 from mosaicgpu.lowering.context import Context, TensorMap, rule
-from mosaicgpu.lowering.rules.sync import Barrier
+from mosaicgpu.lowering.fragmented import FragmentedArray
+from mosaicgpu.lowering.masks import both
+from mosaicgpu.lowering.rules.barriers import Barrier
+from mosaicgpu.lowering.tensor_maps import DescribedAddress, Map, clamped, coordinates, make_map, strided_of
 from mosaicgpu.nvvm import mbarrier
 from mosaicgpu.nvvm import tma as instructions
-from mosaicgpu.nvvm.types import I64
+from mosaicgpu.nvvm.types import I32, I64
 from mosaicgpu.nvvm.words import Integer
 
-
-def copy_of(op: Op) -> tuple[tma.Copy, TensorMap]:
-    if op.kind is tma.load:
-        copy = tma.plan_copy(op.operands[0], op.operands[1], tma.multicast_blocks(op.scope, op["multicast"]))
-    else:
-        copy = tma.plan_copy(op.operands[1], op.operands[0])
-    return copy, TensorMap(copy.window.root, copy.boxes.box, copy.shared.swizzle)
+T = TypeVar("T")
 
 
-def _coordinates(context: Context, address: Address, corner: Coord) -> list[Integer]:
-    """A start beyond 32 bits is clamped, not cut, so that its box still lies outside the array."""
-    e, coordinates = context.emitter, list(map(operator.add, address.starts, corner))
-    for axis, at in enumerate(coordinates):
-        if isinstance(at, int):
-            coordinates[axis] = max(-tma.MAX_EXTENT, min(at, tma.MAX_EXTENT))
-        elif at.bits == 64:
-            below = e.intrinsic("smin.i64", I64, at.value, I64(tma.MAX_EXTENT))
-            coordinates[axis] = e.word(e.intrinsic("smax.i64", I64, below, I64(-tma.MAX_EXTENT)))
-    return coordinates
+def _map_of(context: Context, copy: Copy, address: Address) -> Map:
+    if isinstance(address, DescribedAddress) and address.made is not None:
+        return address.made
+    return Map(context.tensor_maps[TensorMap.of(copy)])
+
+
+def _condition(predicate: FragmentedArray | None) -> ir.Value | None:
+    return None if predicate is None else predicate.scalar
+
+
+def _run_pointers(
+    context: Context, refs: Sequence[Value], ends: Sequence[Address], offsets: Sequence[int]
+) -> Iterator[ir.Value]:
+    for ref, end, offset in zip(refs, ends, offsets, strict=True):
+        yield context.emitter.offset(end.base, in_bytes(end.offset, ref.ref.memory) + offset)
+
+
+def _own_share(context: Context, op: Op, parts: Sequence[T]) -> Iterator[T]:
+    """Enters code for the block that fetches each part of a multicast."""
+    e, blocks = context.emitter, multicast_blocks(op.scope, op["multicast"])
+    for block in range(min(blocks, len(parts))):
+        with e.when(e.compare(place_in_cluster(context, op["multicast"]), "==", block) if blocks > 1 else None):
+            yield from parts[block::blocks]
 
 
 @rule(tma.load)
-def _load(context: Context, op: Op, source: Address, destination: Address, barrier: Barrier) -> None:
-    e, axis, (copy, tensor_map) = context.emitter, op["multicast"], copy_of(op)
-    blocks = tma.multicast_blocks(op.scope, axis)
+def _load(
+    context: Context,
+    op: Op,
+    source: Address,
+    destination: Address,
+    barrier: Barrier,
+    predicate: FragmentedArray | None = None,
+) -> None:
+    e, blocks, refs = context.emitter, multicast_blocks(op.scope, op["multicast"]), op.operands[:2]
     with context.one_thread():
-        # Clipped elements arrive as zeros and count too, as do the shares that other blocks send.
-        of_ring = op.operands[2].type_as(BarrierType).of_ring
-        mbarrier.expect_bytes(e, barrier.pointer, copy.shared.nbytes, arrive=not of_ring)
-        receivers = peer_mask(context, axis) if blocks > 1 else None
-        for block in range(blocks):
-            with e.when(e.compare(place_in_cluster(context, axis), "==", block) if blocks > 1 else None):
-                for corner in copy.boxes.corners[block::blocks]:
-                    box = context.shared_pointer(destination.offset + copy.shared.offset(corner))
-                    at = _coordinates(context, source, corner)
-                    instructions.load(e, context.tensor_maps[tensor_map], at, box, barrier.pointer, receivers)
+        if op["arrive"]:
+            # Clipped elements count too, as do the shares that other blocks send.
+            nbytes: Integer = refs[1].ref.memory.nbytes
+            if predicate is not None:
+                nbytes = e.word(e.builder.select(predicate.scalar, I32(nbytes), I32(0)))
+            of_ring = op.operands[2].type_as(BarrierType).kind is BarrierKind.SLOT
+            mbarrier.expect_bytes(e, barrier.pointer, nbytes, arrive=not of_ring)
+        ending = barrier.pointer, peer_mask(context, op["multicast"]) if blocks > 1 else None, op["cache"]
+        with e.when(_condition(predicate)):
+            if copy := tma.tensor_copy(op):
+                tensor_map = _map_of(context, copy, source)
+                for corner in _own_share(context, op, copy.boxes.corners):
+                    box = context.shared_pointer(destination.offset + copy.shared_offset(corner))
+                    at = coordinates(e, tensor_map, source.starts, corner)
+                    instructions.load(e, tensor_map.pointer, at, box, *ending)
+            else:
+                bounds.check_window(context, refs[0], source)
+                runs = plan_bulk_copy(refs[0], refs[1], blocks)
+                for offsets in _own_share(context, op, runs.offsets):
+                    start, target = _run_pointers(context, refs, (source, destination), offsets)
+                    instructions.bulk_load(e, start, target, runs.nbytes, *ending)
 
 
 @rule(tma.store)
-def _store(context: Context, op: Op, source: Address, destination: Address) -> None:
-    e, (copy, tensor_map) = context.emitter, copy_of(op)
+def _store(
+    context: Context,
+    op: Op,
+    source: Address,
+    destination: Address,
+    predicate: FragmentedArray | None = None,
+    rows: FragmentedArray | None = None,
+) -> None:
+    e, copy, runs = context.emitter, tma.tensor_copy(op), _condition(predicate)
+    if copy is not None:
+        tensor_map = _map_of(context, copy, destination)
+        if rows is not None:
+            runs = both(e.builder, runs, e.compare(context.index(rows), ">", 0))
+            tensor_map = _bounded(context, op, copy, destination, tensor_map, context.index(rows), runs)
     with context.one_thread():
+        with e.when(runs):
+            if copy is not None:
+                for corner in copy.boxes.corners:
+                    box = context.shared_pointer(source.offset + copy.shared_offset(corner))
+                    at = coordinates(e, tensor_map, destination.starts, corner)
+                    instructions.store(e, box, tensor_map.pointer, at, op["reduce"], op["cache"])
+            else:
+                _store_runs(context, op, source, destination)
+        if op["commit"]:
+            instructions.commit(e)
+
+
+def _store_runs(context: Context, op: Op, source: Address, destination: Address) -> None:
+    refs = op.operands[:2]
+    bounds.check_window(context, refs[1], destination)
+    runs = plan_bulk_copy(refs[0], refs[1])
+    for offsets in runs.offsets:
+        start, target = _run_pointers(context, refs, (source, destination), offsets)
+        instructions.bulk_store(
+            context.emitter, start, target, runs.nbytes, op["reduce"], refs[0].ref.dtype, op["cache"]
+        )
+
+
+def _bounded(
+    context: Context, op: Op, copy: Copy, destination: Address, whole: Map, rows: Integer, runs: ir.Value | None
+) -> Map:
+    """The hardware clips only at a map's edge, so a store that is cut short gets a map whose edge is the bound."""
+    e, window, strided = context.emitter, window_of(op.operands[1]), strided_of(destination, copy.tensor)
+    axis, shape = window.axes[0], list(strided.shape)
+
+    def shortened() -> list[ir.Value]:
+        shape[axis] = clamped(e, e.word(e.value(destination.starts[axis], I64)) + rows, 1, shape[axis])
+        return [make_map(context, op, copy.tensor, replace(strided, shape=shape), copy.boxes.box, copy.swizzle)]
+
+    is_short = both(e.builder, runs, e.compare(rows, "<", window.sizes[axis]))
+    return replace(whole, pointer=e.either(is_short, shortened, lambda: [whole.pointer])[0])
+
+
+@rule(tma.prefetch)
+def _prefetch(context: Context, op: Op, source: Address, predicate: FragmentedArray | None = None) -> None:
+    e, copy = context.emitter, tma.tensor_copy(op)
+    assert copy is not None
+    tensor_map = _map_of(context, copy, source)
+    with context.one_thread(), e.when(_condition(predicate)):
         for corner in copy.boxes.corners:
-            box = context.shared_pointer(source.offset + copy.shared.offset(corner))
-            instructions.store(e, box, context.tensor_maps[tensor_map], _coordinates(context, destination, corner))
-        instructions.commit(e)
+            instructions.prefetch(e, tensor_map.pointer, coordinates(e, tensor_map, source.starts, corner))
+
+
+@rule(tma.commit)
+def _commit(context: Context, op: Op) -> None:
+    with context.one_thread():
+        instructions.commit(context.emitter)
 
 
 @rule(tma.store_wait)

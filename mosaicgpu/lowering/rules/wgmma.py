@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from llvmlite import ir
 
 from mosaicgpu.dialect.ir import Op
-from mosaicgpu.dialect.ops import wgmma
+from mosaicgpu.dialect.ops import arithmetic, wgmma
 from mosaicgpu.dialect.types import AccumulatorType, ArrayType
-from mosaicgpu.dtypes import F32
 from mosaicgpu.layouts.gf2 import Coord
-from mosaicgpu.layouts.operands import STEP_BYTES
+from mosaicgpu.layouts.operands import STEP_BYTES, Operand
 from mosaicgpu.lowering.addresses import Address
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.nvvm import types
 from mosaicgpu.nvvm import wgmma as instructions
 from mosaicgpu.nvvm.emitter import Emitter
-from mosaicgpu.nvvm.packing import unpack
+from mosaicgpu.nvvm.packing import pack, unpack
+from mosaicgpu.nvvm.words import Integer
 from mosaicgpu.targets import WARPGROUP_WARPS
 
 
@@ -43,47 +44,74 @@ def _assign(e: Emitter, variables: list[ir.Value], values: list[ir.Value]) -> No
 @rule(wgmma.accumulator)
 def _accumulator(context: Context, op: Op) -> _Accumulator:
     e, array = context.emitter, op.result.type_as(AccumulatorType).array
-    zero = types.F32(0) if array.dtype == F32 else types.I32(0)  # Halves are held in pairs.
-    count = len(_band_offsets(0, array)) * array.dtype.itemsize // 4
+    registers = instructions.register_types(array.dtype, array.shape[1])
     rows = range(0, array.shape[0], wgmma.ROWS * context.group.warps // WARPGROUP_WARPS)
-    bands = {row: [e.variable(zero.type) for _ in range(count)] for row in rows}
+    bands = {row: [e.variable(type) for type in registers] for row in rows}
     for band in bands.values():
-        _assign(e, band, [zero] * count)
+        _assign(e, band, [type(0) for type in registers])
     return _Accumulator(bands)
 
 
 @rule(wgmma.mma)
 def _mma(
-    context: Context, op: Op, accumulator: _Accumulator, a: Address, b: Address, accumulate: FragmentedArray
+    context: Context,
+    op: Op,
+    accumulator: _Accumulator,
+    a: Address | FragmentedArray,
+    b: Address,
+    accumulate: FragmentedArray,
 ) -> None:
-    e, result = context.emitter, op.operands[0].type_as(AccumulatorType).array
-    left, right = (operand.ref for operand in op.operands[1:3])
-    operands = wgmma.plan_operands(*op.operands[1:3])
-    warpgroup = context.group.warp // WARPGROUP_WARPS if context.group.warps > WARPGROUP_WARPS else 0
-    own_rows = a.offset + left.memory.axis_offset(0, warpgroup * wgmma.ROWS)
-    first_a = instructions.descriptor(e, operands[0], context.shared_pointer(own_rows))
+    e, result, right = context.emitter, op.operands[0].type_as(AccumulatorType).array, op.operands[2].ref
+    operands, depths = (
+        wgmma.plan_operands(*op.operands[1:3]),
+        range(0, right.shape[0], STEP_BYTES // right.dtype.itemsize),
+    )
+    corners: list[Coord] = [(row, k) for row in accumulator.bands for k in depths]
     first_b = instructions.descriptor(e, operands[1], context.shared_pointer(b.offset))
+    left: Mapping[Coord, Integer | list[ir.Value]]
+    if isinstance(a, FragmentedArray):
+        left = words = {corner: _operand_words(e, a, *corner) for corner in corners}
+        a_dtype, a_words = a.type.dtype, [word for each in words.values() for word in each]
+    else:
+        left, a_dtype, a_words = _descriptors(context, op, a, operands[0], corners), op.operands[1].ref.dtype, []
 
-    loaded = instructions.fence(e, [e.builder.load(v) for band in accumulator.bands.values() for v in band])
+    # An accumulator that is surely overwritten is no input, so its registers are free until now.
+    flag = op.operands[3].op
+    overwrites = flag is not None and flag.kind is arithmetic.constant and not flag["value"]
+    held = [] if overwrites else [e.builder.load(variable) for band in accumulator.bands.values() for variable in band]
+    held = instructions.fence(e, held, a_words)
     for row, variables in accumulator.bands.items():
-        registers, loaded = loaded[: len(variables)], loaded[len(variables) :]
-        for k in range(0, left.shape[1], STEP_BYTES // left.dtype.itemsize):
-            descriptors = (
-                instructions.advanced(first_a, left.memory.offset((row, k))),
-                instructions.advanced(first_b, right.memory.offset((k, 0))),
-            )
+        registers, held = held[: len(variables)], held[len(variables) :]
+        for k in depths:
             registers = instructions.mma(
                 e,
                 registers,
-                operands,
-                descriptors,
+                left[row, k],
+                instructions.advanced(first_b, right.memory.offset((k, 0))),
                 types.I1(1) if k else accumulate.scalar,
+                operands=operands,
                 columns=result.shape[1],
-                operand_dtype=left.dtype,
-                result_dtype=result.dtype,
+                dtypes=(result.dtype, a_dtype, right.dtype),
             )
         _assign(e, variables, registers)
     instructions.commit(e)
+
+
+def _operand_words(e: Emitter, a: FragmentedArray, first_row: int, k: int) -> list[ir.Value]:
+    run = 4 // a.type.dtype.itemsize
+    offsets = [(first_row + row, k + half + i) for half in (0, 4 * run) for row in (0, 8) for i in range(run)]
+    return pack(e, [a.registers[offset] for offset in offsets], a.type.dtype)
+
+
+def _descriptors(
+    context: Context, op: Op, a: Address, operand: Operand | None, corners: Sequence[Coord]
+) -> dict[Coord, Integer]:
+    assert operand is not None
+    memory = op.operands[1].ref.memory
+    warpgroup = context.group.warp // WARPGROUP_WARPS if context.group.warps > WARPGROUP_WARPS else 0
+    own_rows = context.shared_pointer(a.offset + memory.axis_offset(0, warpgroup * wgmma.ROWS))
+    first = instructions.descriptor(context.emitter, operand, own_rows)
+    return {corner: instructions.advanced(first, memory.offset(corner)) for corner in corners}
 
 
 @rule(wgmma.wait)
@@ -99,7 +127,15 @@ def _read(context: Context, op: Op, accumulator: _Accumulator) -> FragmentedArra
         values = instructions.pin(e, [e.builder.load(variable) for variable in variables])
         # Were the old values to live on, LLVM would copy them, and ptxas serialises wgmma around such copies.
         _assign(e, variables, values)
-        if array.dtype != F32:
+        if array.dtype.itemsize < 4:
             values = unpack(e, values, array.dtype)
         registers.update(zip(_band_offsets(row, array), values, strict=True))
     return FragmentedArray(array, registers)
+
+
+@rule(wgmma.write)
+def _write(context: Context, op: Op, accumulator: _Accumulator, array: FragmentedArray) -> None:
+    e, dtype = context.emitter, array.type.dtype
+    for row, variables in accumulator.bands.items():
+        values = [array.registers[offset] for offset in _band_offsets(row, array.type)]
+        _assign(e, variables, pack(e, values, dtype) if dtype.itemsize < 4 else values)

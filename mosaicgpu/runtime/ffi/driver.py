@@ -92,13 +92,14 @@ class Driver:
 
 
 @functools.cache
-def open_driver(path: str = LIBRARY) -> Driver:
-    """The installed driver, which XLA has initialised by the time that a handler runs."""
+def open_driver(path: str = LIBRARY, extra: tuple[tuple[str, Any], ...] = ()) -> Driver:
+    """The installed driver, which XLA has initialised by the time that it has a device. `extra` adds prototypes."""
+    prototypes = PROTOTYPES | dict(extra)
     try:
         library = ctypes.CDLL(path)
     except OSError as error:
         raise DriverError(f"the CUDA driver cannot be opened ({error})") from None
-    missing = [name for name in PROTOTYPES if not hasattr(library, name)]
+    missing = [name for name in prototypes if not hasattr(library, name)]
     if missing:
         raise DriverError(f"the CUDA driver is older than CUDA 12: it has no {missing[0]}")
-    return Driver({name: prototype((name, library)) for name, prototype in PROTOTYPES.items()})
+    return Driver({name: prototype((name, library)) for name, prototype in prototypes.items()})

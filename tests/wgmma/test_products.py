@@ -5,17 +5,7 @@ import pytest
 
 import mosaicgpu as mg
 from mosaicgpu.testing import assert_same
-from tests.support import bf16, compiled, f16, f32, refused, run, small_integers, spec
-
-
-def staged(ref, buffer=None):
-    tile = mg.smem(buffer or mg.Buffer.swizzled(ref.shape, ref.dtype))
-    tile[...] = ref[...]
-    return tile
-
-
-def product(a, b, dtype=f32):
-    return (a.astype(np.float64) @ b.astype(np.float64) + 0.0).astype(dtype)
+from tests.support import bf16, compiled, f16, f32, i32, product, refused, run, small_integers, spec, staged
 
 
 def multiply(out, a, b):
@@ -66,6 +56,26 @@ def test_shapes_and_accumulator_types(m, n, k, warps, dtype):
     a, b = small_integers((m, k), f16), small_integers((n, k), f16, 1)
     result = run(lambda a, b, out: multiply(out, staged(a), staged(b).T), spec((m, n), dtype), a, b, warps=warps)
     assert_same(result, product(a, b.T, dtype))
+
+
+@pytest.mark.parametrize("k", [16, 24, 40, 64])
+@pytest.mark.parametrize("widths", np.split(np.arange(8, 257, 8), 4), ids=lambda widths: f"N to {widths[-1]}")
+def test_every_width_is_exact_where_the_depth_is_legal(widths, k):
+    def body(a, b, out):
+        a_tile, b_tile = (staged(ref, mg.Buffer(ref.shape, f16, (mg.Tile(8, 8),))) for ref in (a, b))
+        for i, n in enumerate(widths):
+            acc = mg.wgmma.Accumulator((64, n))
+            mg.wgmma.mma(acc, a_tile, b_tile.at[:, :n])  # <-
+            mg.wgmma.wait(0)
+            out[i, :, :n] = acc.read()
+
+    a, b = small_integers((64, k), f16), small_integers((k, 256), f16, 1)
+    if k % 16:
+        with refused(f"K must be a multiple of 16, but it is {k}"):
+            compiled(body, spec((8, 64, 256)), a, b)
+        return
+    for n, found in zip(widths, run(body, spec((8, 64, 256)), a, b), strict=True):
+        assert_same(found[:, :n] + 0, product(a, b[:, :n]))
 
 
 def test_slices_inside_a_swizzled_row():
@@ -152,6 +162,15 @@ def tile(rows, cols, dtype=bf16):
         (lambda acc: mg.wgmma.mma(acc, tile(64, 64), tile(64, 64, f16)), "cannot multiply bf16.* by f16"),  # <-
         (lambda acc: mg.wgmma.mma(acc, tile(72, 64).at[4:68], tile(64, 64)), "multiple of 8 stored rows"),  # <-
         (lambda acc: mg.wgmma.mma(acc, mg.smem(mg.Buffer((64, 64), bf16)), tile(64, 64)), "Buffer.swizzled"),  # <-
+        (lambda acc: mg.wgmma.Accumulator((64, 40), i32), "8, 24 or a multiple of 16"),  # <-
+        (lambda acc: mg.wgmma.mma(acc, tile(64, 64, np.int8), tile(64, 64, np.int8).T), "i8 and u8 into i32"),  # <-
+        (lambda acc: mg.wgmma.mma(acc, tile(64, 64, f32), tile(64, 64, f32)), r"K innermost[\s\S]*\[N,K\]"),  # <-
+        (lambda acc: mg.wgmma.mma(acc, tile(64, 64, f32).T, tile(64, 64, f32).T), r"as \[M,K\]"),  # <-
+        (lambda acc: mg.wgmma.mma(acc, tile(64, 64)[...], tile(64, 64)), "wgmma_operand"),  # <-
+        (lambda acc: mg.wgmma.mma(acc, acc.read(), tile(64, 64)), "cannot multiply f32"),  # <-
+        (lambda acc: mg.wgmma.mma(acc, tile(64, 64), acc.read().astype(bf16)), "Expected a ref"),  # <-
+        (lambda acc: acc.write(acc.read().astype(bf16)), r"astype\(accumulator.dtype\)"),  # <-
+        (lambda acc: acc.write(tile(64, 64, f32)[...]), "is needed here in"),  # <-
         (lambda acc: acc[...], r"call its `read\(\)`"),  # <-
         (lambda acc: mg.wgmma.mma(acc.read(), tile(64, 64), tile(64, 64)), "Expected an `mg.wgmma.Acc"),  # <-
         (lambda acc: mg.specialize(mg.role(warps=2)(lambda: mg.wgmma.Accumulator((64, 8)))), "run by 2"),  # <-

@@ -1,20 +1,11 @@
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import mosaicgpu as mg
 from mosaicgpu.testing import assert_same
-from tests.support import bf16, compiled, f32, i32, patterns, refused, run, spec
-
-
-def fetch(source, destination, **options):
-    landed = mg.Barrier()
-    mg.tma.load(source, destination, landed, **options)
-    landed.wait()
-
-
-def send(source, destination):
-    mg.tma.store(source, destination)
-    mg.tma.store_wait(0)
+from tests.support import bf16, compiled, f16, f32, fetch, i32, patterns, refused, run, send, spec
 
 
 @pytest.mark.parametrize("tile_rows", [8, 128])
@@ -120,6 +111,64 @@ def test_a_block_may_return_while_its_peers_still_send_to_it(buffer, blocks):
     x = patterns((2, *buffer.shape), bf16)
     result = run(body, spec((2, blocks - 1, *buffer.shape), bf16), x, grid=2 * blocks, cluster=blocks)
     assert_same(result, np.broadcast_to(x[:, None], result.shape))
+
+
+def test_a_run_time_start_that_is_misaligned_is_reported(simulated):
+    def body(step, x, out):
+        tile, landed = mg.smem(mg.Buffer.swizzled((64, 64), f16)), mg.Barrier()
+        mg.tma.load(x.at[:, mg.ds(step[...] * mg.block_index(0), 64)], tile, landed)  # <-
+        landed.wait()
+        out[mg.block_index(0)] = tile[...]
+
+    x = patterns((64, 1024), f16)
+    assert_same(run(body, spec((2, 64, 64), f16), np.int32(72), x, grid=2), np.stack([x[:, :64], x[:, 72:136]]))
+    with refused("starts 132 bytes into a row", mg.SimulationError):
+        run(body, spec((2, 64, 64), f16), np.int32(66), x, grid=2)
+
+
+def test_a_swizzled_buffer_is_aligned_whatever_was_allocated_before():
+    def body(odd, x, odd_out, by_threads, by_tma):
+        first, tile = mg.smem(mg.Buffer(130, np.int8)), mg.smem(mg.Buffer.swizzled((64, 64), bf16))
+        first[...] = odd[...]
+        fetch(x, tile)
+        odd_out[...], by_threads[...] = first[...], tile[...]
+        send(tile, by_tma)
+
+    odd, x = patterns((130,), np.int8), patterns((64, 64), bf16)
+    assert_same(run(body, (odd, x, x), odd, x), (odd, x, x))
+
+
+@pytest.mark.card
+@pytest.mark.parametrize("how", ["threads", "tensor", "bulk", "descriptor", "cp.async"])
+def test_an_array_of_more_than_2_to_the_32_bytes(how):
+    rows = 2**22 + 1
+
+    def body(x, out):
+        tile, here = mg.smem(mg.Buffer((5, 1024), np.int8, (mg.Tile(5, 256),))), mg.ds(mg.block_index(0) * 5, 5)
+        source, destination = x.at[here], out.at[here]
+        if how == "threads":
+            destination[...] = source[...] + 1
+            return
+        if how == "descriptor":
+            layout = {"block_shape": tile.shape, "transforms": (mg.Tile(5, 256),)}
+            source, destination = (mg.tma.Descriptor(ref, **layout).at[0, 0] for ref in (source, destination))
+        if how == "cp.async":
+            mg.cp_async.load(source, tile)
+            mg.cp_async.wait()
+        else:
+            fetch(source, tile, bulk=how == "bulk")
+        tile[...] += 1
+        send(tile, destination, bulk=how == "bulk")
+
+    @jax.jit
+    def ends_and_mismatches():
+        x = jnp.broadcast_to((jnp.arange(rows) % 101).astype(np.int8)[:, None], (rows, 1024))
+        y = mg.kernel(out_shape=x, grid=rows // 5)(body)(x)
+        return y[0], y[-1], (y != x + 1).any(axis=1).sum()
+
+    assert not jax.config.jax_enable_x64
+    first, last, mismatches = ends_and_mismatches()
+    assert (first == 1).all() and (last == (rows - 1) % 101 + 1).all() and mismatches == 0
 
 
 def test_a_role_cannot_wait_for_the_blocks_store():

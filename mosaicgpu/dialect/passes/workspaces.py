@@ -1,0 +1,40 @@
+"""Lists the global memory that a kernel needs beside its arguments."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from mosaicgpu.dialect.ir import Kernel, Op
+from mosaicgpu.dialect.ops import memory, tma
+from mosaicgpu.dialect.ops.descriptors import MAP_BYTES
+from mosaicgpu.errors import ResourceError
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """That of an `mg.workspace`, or the table in which an op keeps one tensor map for each group of the grid."""
+
+    owner: Op
+    name: str
+    nbytes: int
+    zeroed: bool
+
+
+def list_workspaces(kernel: Kernel) -> list[Workspace]:
+    listed = []
+    for op in kernel.body.walk():
+        if op.kind is memory.workspace:
+            listed.append(Workspace(op, op["name"], op.result.ref.memory.nbytes, op["zeroed"]))
+        elif tma.makes_map(op):
+            groups = math.prod(kernel.launch.grid) * (op.scope.role.copies if op.scope.role else 1)
+            if groups * MAP_BYTES >= memory.MAX_WORKSPACE_BYTES:
+                raise ResourceError(
+                    f"Each of {groups:,} groups would make a tensor map here, in {groups * MAP_BYTES:,} bytes of "
+                    f"global memory; the limit is {memory.MAX_WORKSPACE_BYTES:,}.",
+                    op.location,
+                    hint="use a smaller grid, whose blocks loop over the work.",
+                )
+            # A map needs more alignment than XLA promises, so one more leaves room to round up.
+            listed.append(Workspace(op, "tensor maps", (groups + 1) * MAP_BYTES, zeroed=False))
+    return listed
