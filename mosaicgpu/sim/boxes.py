@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, reduce
 
 import numpy as np
@@ -33,15 +34,28 @@ def box_in_tensor(region: Region, start: int, tiling: Tiling, corner: Sequence[i
         )
     if writes and min(corner) < 0:
         raise Fault(f"a TMA store to {region.name} starts at {tuple(corner)}; only loads take negative coordinates")
+    if writes:  # Unlike a load, a store is clipped in whole chunks, and so writes on past an edge that cuts one.
+        tiling = replace(
+            tiling, shape=(*tiling.shape[:-1], tiling.shape[-1] + -tiling.shape[-1] % (_CHUNK // tiling.item_size))
+        )
     start += sum(index * stride for index, stride in zip(corner, tiling.strides, strict=True))
     if all(0 <= index <= n - size for index, n, size in zip(corner, tiling.shape, tiling.box, strict=True)):
-        return Pieces(region, start + _tensor_offsets(tiling, _CHUNK), _CHUNK)
+        return _within(Pieces(region, start + _tensor_offsets(tiling, _CHUNK), _CHUNK))
     unit = math.gcd(_CHUNK, tiling.shape[-1] * tiling.item_size)  # The tensor's edge may cut a chunk.
     indices = [index + steps for index, steps in zip(corner, _box_indices(tiling, unit), strict=True)]
     within = [(index >= 0) & (index < n) for index, n in zip(indices, tiling.shape, strict=True)]
     inside = reduce(np.logical_and.outer, within).reshape(-1)
     offsets = start + _tensor_offsets(tiling, unit)[inside]
-    return Pieces(region, offsets, unit, inside, _NAN_FILL if tiling.nan_fill else 0)
+    return _within(Pieces(region, offsets, unit, inside, _NAN_FILL if tiling.nan_fill else 0))
+
+
+def _within(box: Pieces) -> Pieces:
+    if (end := int(box.offsets.max(initial=-box.unit)) + box.unit) > box.region.size:
+        raise Fault(
+            f"out-of-bounds TMA store: it writes whole chunks of {_CHUNK} bytes, and so reaches byte {end} of "
+            f"{box.region.name}, which has {box.region.size} bytes"
+        )
+    return box
 
 
 def box_in_shared(region: Region, start: int, tiling: Tiling) -> Pieces:

@@ -46,7 +46,7 @@ TYPES_IN_GLOBAL = {
 TYPES_IN_TENSOR = {
     **TYPES_IN_GLOBAL,
     "add": ("u32", "s32", "u64", "f32", "f32.ftz", "f16", "bf16"),
-    **dict.fromkeys(("and", "or", "xor"), ("u32", "s32", "u64", "s64")),  # A tensor map has no untyped elements.
+    **dict.fromkeys(("and", "or", "xor"), ("u32", "s32", "u64")),  # With s64, an H100 stops at an illegal instruction.
 }
 
 

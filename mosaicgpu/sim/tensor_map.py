@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from mosaicgpu.errors import SimulationError
@@ -119,9 +120,12 @@ class TensorMap:
             raise SimulationError(f"invalid tensor map of {array.dtype}{list(array.shape)}: {fault.message}") from None
 
     def spanned_bytes(self) -> Array:
-        """The array's own memory, gaps between its rows included."""
-        size = self.array.itemsize
-        return as_strided(self.array.view(f"u{size}"), (self._tiling.span // size,), (size,)).view(np.uint8)
+        """The array's own memory, gaps between its rows included, and what a view's owner has of its last 16 bytes."""
+        size, span, owner = self.array.itemsize, self._tiling.span, self.array
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        span += max(0, min(-span % 16, byte_bounds(owner)[1] - byte_bounds(self.array)[1]))
+        return as_strided(self.array.view(f"u{size}"), (span // size,), (size,)).view(np.uint8)
 
     def encode(self, address: int) -> bytes:
         tiling, rank = self._tiling, self.array.ndim

@@ -74,7 +74,7 @@ def test_swizzle_and_fill_mode():
 @pytest.mark.parametrize(("elemtype", "dtype"), [(2, np.uint32), (3, np.int32)])
 def test_the_element_type_decides_a_reduction(elemtype, dtype):
     array, expected = tensor(), tensor().view(dtype)
-    expected[:3, :6] = np.maximum(expected[:3, :6], 5)
+    expected[:3, :8] = np.maximum(expected[:3, :8], 5)  # The edge at 6 cuts a 16-byte chunk.
     body = f"""{build(elemtype=elemtype)} {PUBLISH} st.shared.b32 [%r1+1024], 5; bar.sync 0;
         @%p0 cp.reduce.async.bulk.tensor.2d.global.shared::cta.max.bulk_group [%arg1, {{0, 0}}], [{TILE}]; {READ}"""
     launch(body, array)
@@ -91,7 +91,7 @@ def test_the_element_type_decides_a_reduction(elemtype, dtype):
 def test_a_copy_of_a_parameter_is_edited_in_a_loop(fetch):
     array, expected = tensor(), tensor()
     for row in range(6):
-        expected[row, : row + 1] = row
+        expected[row, : 4 if row < 4 else 8] = row  # The map has row + 1 columns, and stores write whole chunks.
     body = f"""{ZERO} {fetch} st.shared.b32 [%r1+128], %r2; mov.b32 %r3, 0;
         LOOP: st.shared.b32 [%r1+1024], %r3; bar.sync 0; mad.wide.u32 %rd2, %r3, 64, %arg0; add.s32 %r3, %r3, 1;
         {replace(global_address="%rd2", global_dim=["%r3", 1])} {PUBLISH} {STORE} {READ}

@@ -52,7 +52,7 @@ def reduce_box(operation, corner):
         [%arg1, {{{", ".join(map(str, corner[::-1]))}}}], [{TILE}];"""
 
 
-@pytest.mark.parametrize("form", forms({**COMMON, "and or xor": "u32 s32 u64 s64"}))
+@pytest.mark.parametrize("form", forms({**COMMON, "and or xor": "u32 s32 u64"}))
 def test_a_tensor_reduction_takes_its_type_from_the_map(form):
     old, new, expected = case(form, (4, 16))
     body = f"{fill_tile(new)} {reduce_box(form.split('.')[0], (0, 0))} {FINISH_STORES}"
@@ -64,9 +64,9 @@ def test_a_tensor_reduction_takes_its_type_from_the_map(form):
 def test_a_tensor_reduction_is_clipped_and_every_block_counts(rank):
     whole, new = np.ones((3, 3, 3, 3, 16)[-rank:], np.int32), np.full((2, 2, 2, 2, 8)[-rank:], 5, np.int32)
     corner, expected = (0, 2, 1, 2, 4)[-rank:], whole.copy()
-    expected[..., :9][tuple(slice(start, start + size) for start, size in zip(corner, new.shape, strict=True))] += 15
+    expected[..., :8][tuple(slice(start, start + size) for start, size in zip(corner, new.shape, strict=True))] += 15
     body = f"{fill_tile(new)} {reduce_box('add', corner)} {FINISH_STORES}"
-    run(body, new, TensorMap(whole[..., :9], box=new.shape), block=1, grid=3)
+    run(body, new, TensorMap(whole[..., :8], box=new.shape), block=1, grid=3)
     np.testing.assert_array_equal(whole, expected)
 
 
@@ -95,9 +95,10 @@ def test_a_reduction_is_written_as_late_as_a_store(ending, seen):
         ("max", np.float32, "f32"),
         ("inc", np.int32, "s32"),
         ("xor", np.float16, "f16"),
+        ("and", np.int64, "s64"),
     ],
 )
-def test_tensor_reductions_that_the_manual_forbids(operation, dtype, name):
+def test_tensor_reductions_that_the_hardware_lacks(operation, dtype, name):
     array = np.zeros(8, dtype)
     with pytest.raises(SimulationError, match=f"TMA .{operation} is given a tensor map of {name}"):
         run(reduce_box(operation, (0,)), array, TensorMap(array, box=(8,)), block=1)
@@ -115,12 +116,12 @@ def test_reductions_by_length_into_global_memory(form):
     np.testing.assert_array_equal(old, expected)
 
 
-@pytest.mark.parametrize(("kind", "kept"), [("f32", 0), ("f16", 1), ("bf16", 1)])
-def test_only_an_f32_sum_by_length_flushes_subnormals(kind, kept):
+@pytest.mark.parametrize("kind", ["f32", "f16", "bf16"])
+def test_sums_by_length_keep_subnormals(kind):
     old = np.full(8, ml_dtypes.finfo(DTYPES[kind]).smallest_subnormal)
     new = old.copy()
     run(f"{fill_tile(new)} {reduce_span(f'add.{kind}', new.nbytes)} {FINISH_STORES}", new, old, block=1)
-    assert old.view(f"u{old.itemsize}").tolist() == [2 * kept] * 8
+    assert old.view(f"u{old.itemsize}").tolist() == [2] * 8
 
 
 @pytest.mark.parametrize("form", IN_CLUSTER)

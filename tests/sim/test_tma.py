@@ -69,6 +69,12 @@ def test_stores_are_clipped_to_the_view():
     np.testing.assert_array_equal(whole, expected)
 
 
+def test_a_store_that_would_write_on_past_the_end_of_its_array_is_reported():
+    maps = [TensorMap(numbered((length,)), box=(64,)) for length in (64, 61)]
+    with pytest.raises(SimulationError, match=r"reaches byte 128 of .* which has 122"):
+        run(f"{load((0,), 128)} {wait()} {store(1, (0,))} {FINISH_STORES}", *maps, block=1)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_multicast_reaches_every_block_of_its_mask(seed):
     body = f"""{init_barrier()} {CLUSTER_SYNC} mbarrier.arrive.expect_tx.shared.b64 _, [%smem], 256;

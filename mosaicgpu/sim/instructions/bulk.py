@@ -109,7 +109,7 @@ def _typed_reduction(d: Decoder, operation: str, *, in_global: bool) -> Reductio
     kind = d.choice(*(TYPES_IN_GLOBAL if in_global else TYPES_IN_CLUSTER)[operation])
     if operation == "add" and kind in ("f16", "bf16"):
         d.choice("noftz")
-    return Reduction(operation, kind, flushes=kind == "f32")  # The L2's f32 adder flushes subnormals.
+    return Reduction(operation, kind)  # An H100 keeps f32 subnormals here, although the manual says that they flush.
 
 
 @decodes("cp.async.bulk", "cp.async.bulk.tensor", "cp.reduce.async.bulk", "cp.reduce.async.bulk.tensor")
