@@ -6,11 +6,12 @@ import sys
 
 import jax
 
-from benchmarks import bandwidth, cold_start, launch, matmul, scaling
+from benchmarks import attention, bandwidth, cold_start, launch, matmul, scaling
 from benchmarks.report import WrongResult
 
 BENCHMARKS = {
     "matmul": matmul.run,
+    "attention": attention.run,
     "bandwidth": bandwidth.run,
     "compile": cold_start.run,
     "scaling": scaling.run,

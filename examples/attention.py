@@ -60,7 +60,7 @@ def attention(q, k, v):
 
             def add_values(p):
                 with values.consume() as (value_tile,):
-                    with turn:  # While this product runs, the other copy is at its softmax.
+                    with turn:  # The copies alternate, so that one's softmax hides under the other's product.
                         mg.wgmma.mma(result, p, value_tile)
                     mg.wgmma.wait(0)
 

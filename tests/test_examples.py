@@ -5,10 +5,13 @@ import runpy
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import mosaicgpu as mg
 from mosaicgpu import demo
+from tests.support import bf16, f16, spec
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
@@ -27,6 +30,22 @@ def test_code_blocks(page):
     exec(compile(code, page.name, "exec"), {})
 
 
+@pytest.mark.parametrize(("shape", "dtype"), [((2, 1, 1, 128), bf16), ((1, 256, 2, 64), f16), ((1, 600, 1, 128), f16)])
+def test_attention_on_other_shapes(shape, dtype):
+    example = runpy.run_path(str(ROOT / "examples" / "attention.py"))
+    q, k, v = np.random.default_rng(0).normal(size=(3, *shape)).astype(dtype)
+    q, error = 4 * q, 4 * float(jnp.finfo(dtype).eps)  # The maximum then moves far from tile to tile.
+    found = np.asarray(example["attention"](q, k, v), np.float64)
+    np.testing.assert_allclose(found, example["reference"](q, k, v), rtol=error, atol=error)
+
+
+def test_attention_is_short_and_neither_spills_nor_serialises():
+    path, array = ROOT / "examples" / "attention.py", spec((4, 4096, 16, 128), bf16)
+    (kernel,) = mg.compile(runpy.run_path(str(path))["attention"], array, array, array, arch="sm_90a")
+    assert (kernel.spill_bytes, kernel.warnings) == (0, ())
+    assert len(path.read_text().splitlines()) < 150
+
+
 def test_demo(capsys):
     assert demo.run_demo() == 0
     printed = capsys.readouterr().out
@@ -42,12 +61,19 @@ def test_demo_fails_on_a_wrong_product(simulated, monkeypatch, capsys):
 def test_the_reference_names_all_that_is_exported():
     reference = "".join(page.read_text() for page in PAGES)
     names = [f"mg.{name}" for name in mg.__all__] + [f"testing.{name}" for name in mg.testing.__all__]
-    names += [f"mg.{module}.{name}" for module in ("extend", "tma", "wgmma") for name in getattr(mg, module).__all__]
+    names += [
+        f"mg.{module}.{name}"
+        for module in ("cp_async", "extend", "tma", "wgmma")
+        for name in getattr(mg, module).__all__
+    ]
     assert [name for name in names if not re.search(rf"{re.escape(name)}\b", reference)] == []
 
 
-@pytest.mark.parametrize("kind", [mg.Value, mg.Ref, mg.Layout, mg.extend.Thread])
+@pytest.mark.parametrize(
+    "kind", [mg.Value, mg.Ref, mg.Layout, mg.Barrier, mg.wgmma.Accumulator, mg.tma.Descriptor, mg.extend.Thread]
+)
 def test_the_reference_names_every_method(kind):
     reference = "".join(page.read_text() for page in PAGES)
-    methods = [name for name, member in vars(kind).items() if not name.startswith("_") and member is not mg.Ref.sum]
+    refusals = (mg.Ref.sum, mg.wgmma.Accumulator.astype)
+    methods = [name for name, member in vars(kind).items() if not name.startswith("_") and member not in refusals]
     assert [name for name in methods if not re.search(rf"[.`]{name}\b", reference)] == []

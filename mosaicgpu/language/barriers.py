@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import barriers
@@ -120,9 +120,6 @@ class Turns:
         self._inside = False
         if self._copies > 1 and error is None:
             self._gates[(self._copy + 1) % self._copies].arrive()
-
-    def __call__(self) -> NoReturn:
-        raise KernelError("`mg.Turns` is not called.", hint="write `with turns:`.")
 
 
 def slot_barrier(value: ir.Value) -> Barrier:

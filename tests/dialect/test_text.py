@@ -26,6 +26,7 @@ from mosaicgpu.tools.opt import optimize
 from tests.support import bf16, compiled, f32, i32, spec
 
 HERE = Path(__file__).parent
+TILE = mg.Buffer.swizzled((64, 64), bf16)
 CASES = sorted(HERE.glob("cases/*.mg"))
 
 
@@ -63,8 +64,31 @@ def every_kind_of_op(x, out, custom=unchanged):
     mg.sync_cluster()
 
 
+def every_kind_of_copy_and_signal(x, out):
+    i, flag = mg.index_in_cluster(0), mg.workspace((), i32)
+    view = mg.tma.Descriptor(x, shape=(64 - i, 64), block_shape=(64, 64), transforms=TILE.transforms, padding="nan")
+    tile, landed, gates = mg.smem(TILE), mg.Barrier(count=2), mg.NamedBarrier(4, count=2)
+    mg.tma.prefetch(view.at[0, 0], predicate=i > 0)
+    mg.tma.load(tile, tile.peer(1 - i), landed.peer(1 - i)[0], bulk=True, arrive=False)
+    landed[0].arrive(expect_bytes=8192)
+    landed[0].wait(0)
+    mg.cp_async.load(x, tile, landed[1], mask=mg.iota(64) < 9)
+    mg.cp_async.commit()
+    mg.cp_async.wait()
+    gates[0].arrive()
+    gates[i].wait()
+    mg.cluster_arrive()
+    mg.wgmma.Accumulator((64, 64)).write(mg.mma(tile, tile))
+    mg.cluster_wait()
+    mg.tma.store(tile, out, rows=i, reduce="add", commit=False)
+    mg.tma.commit()
+    mg.memory_fence("cluster")
+    flag.atomic_wait(i)
+
+
 def samples():
     yield compiled(every_kind_of_op, spec((16, 32)), spec((16, 32)))
+    yield compiled(every_kind_of_copy_and_signal, *[spec((64, 64), bf16)] * 2, grid=2, cluster=2)
     yield from mg.compile(matmul, spec((512, 128), bf16), spec((128, 512), bf16), arch="sm_90a")
 
 
@@ -80,9 +104,10 @@ def test_parsed_text_lowers_to_the_same_code():
         assert lower(parse(kernel.dialect)).nvvm == kernel.nvvm
 
 
-def test_stored_text_of_version_1_opens_whole():
-    text = (HERE / "stored" / "version1.mg").read_text()
-    assert to_text(parse(text)) == text
+@pytest.mark.parametrize("path", sorted(HERE.glob("stored/*.mg")), ids=lambda path: path.stem)
+def test_stored_text_opens_whole(path):
+    text = path.read_text()
+    assert to_text(parse(text), locations="loc(" in text) == text
 
 
 def test_the_manuals_example_parses():

@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 
 import mosaicgpu as mg
+from mosaicgpu.dialect.ops import tma as tma_ops
 from mosaicgpu.testing import assert_same
 from mosaicgpu.tma import Descriptor
 from tests.support import bf16, compiled, f32, fetch, i32, patterns, refused, run, send, spec
 
 SWIZZLED = (mg.Tile(16, 64), mg.Swizzle(128))
+OTHER = mg.Buffer.swizzled((16, 64), i32)
 
 
 def read(descriptor, *corner):
@@ -119,24 +121,33 @@ def test_a_run_time_shape_that_leaves_the_array_is_reported(simulated):
         run(body, spec((8, 32), i32), np.int32(9), np.ones((8, 32), np.int32))
 
 
-def test_a_store_through_a_view_that_ends_inside_16_bytes_is_refused():
+def ones_stored_over_sevens(columns):
     def body(_, out):
-        view = Descriptor(out.at[:, :201], block_shape=(16, 256))
-        mg.tma.store(mg.smem(view.buffer), view.at[0, 0])  # <-
+        view = Descriptor(out.at[:, :columns], block_shape=(16, 256))
+        ones = mg.smem(view.buffer)
+        ones[...] = 1
+        mg.tma.store(ones, view.at[0, 0])  # <-
+        mg.tma.store_wait(0)
 
+    sevens = np.full((16, 256), 7, np.int8)
+    return run(body, sevens, sevens, input_output_aliases={0: 0})
+
+
+def test_a_store_through_a_view_that_ends_inside_16_bytes_is_refused():
     with refused("could write past the end of the last axis of `view`: that has 201 bytes"):
-        compiled(body, spec((16, 256), np.int8), spec((16, 256), np.int8), input_output_aliases={0: 0})
+        ones_stored_over_sevens(columns=201)
+
+
+def test_what_that_refusal_prevents(monkeypatch):
+    """The card writes on to the next multiple of 16 bytes, and so must the simulator."""
+    monkeypatch.setattr(tma_ops, "_check_stored_range", lambda *arguments, **options: None)
+    found = ones_stored_over_sevens(columns=201)
+    assert (found[:, :208] == 1).all() and (found[:, 208:] == 7).all()
 
 
 def test_a_store_through_a_view_leaves_the_other_columns():
-    def body(_, out):
-        view = Descriptor(out.at[:, :208], block_shape=(16, 256))
-        ones = mg.smem(view.buffer)
-        ones[...] = 1
-        send(ones, view.at[0, 0])
-
-    found = run(body, spec((16, 256), np.int8), np.full((16, 256), 7, np.int8), input_output_aliases={0: 0})
-    assert (found[:, :208] == 1).all() and (found[:, 208:] == 7).all()
+    found = ones_stored_over_sevens(columns=192)
+    assert (found[:, :192] == 1).all() and (found[:, 192:] == 7).all()
 
 
 def misuse(x, n, base=None, use=None, **changes):
@@ -193,6 +204,3 @@ def test_misuse_is_refused_at_its_line(use, message):
 
     with refused(message):
         compiled(body, spec((64, 64), i32), spec((), i32))
-
-
-OTHER = mg.Buffer.swizzled((16, 64), i32)

@@ -6,13 +6,13 @@ import pytest
 
 import mosaicgpu as mg
 from mosaicgpu.testing import assert_same
-from tests.support import bf16, compiled, f16, f32, i32, op_names, refused, run, send, small_integers, spec
+from tests.support import bf16, compiled, f16, f32, i32, op_names, refused, run, send, small_integers, spec, staged
 
 COMBINE = {"add": np.add, "min": np.minimum, "max": np.maximum}
 COMBINE |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 WORDS = (i32, np.uint32, np.int64, np.uint64)
 TYPES = {"add": (i32, np.uint32, np.uint64, f16, bf16, f32), "min": (*WORDS, f16, bf16), "max": (*WORDS, f16, bf16)}
-TYPES |= dict.fromkeys(("and", "or", "xor"), WORDS)
+TYPES |= dict.fromkeys(("and", "or", "xor"), (i32, np.uint32, np.uint64))
 
 
 @pytest.mark.parametrize(("reduce", "dtype"), [(r, np.dtype(t)) for r, types in TYPES.items() for t in types], ids=str)
@@ -30,6 +30,20 @@ def test_blocks_reduce_into_one_array(reduce, dtype):
     with jax.enable_x64(True):
         found = run(body, spec(old.shape, dtype), np.int32(3), x, old, grid=5, input_output_aliases={2: 0})
     assert_same(found, expected)
+
+
+@pytest.mark.parametrize("bulk", [False, True])
+def test_sums_keep_subnormals_and_a_maximum_ignores_nan(bulk):
+    def reduced(x, old, reduce):
+        def body(x, _, out):
+            send(staged(x, mg.Buffer(x.shape, x.dtype)), out, reduce=reduce, bulk=bulk)
+
+        return run(body, x, x, old, input_output_aliases={1: 0})
+
+    tiny = np.uint32([1, 2, 3, 4])
+    assert_same(reduced(tiny.view(f32), tiny.view(f32), "add").view(np.uint32), 2 * tiny)
+    x = np.array([np.nan, 1, np.nan, 2] * 2, f16)
+    assert_same(reduced(x, np.roll(x, 1), "max"), np.fmax(x, np.roll(x, 1)))
 
 
 def test_tiles_of_ragged_groups_write_only_their_own_rows():
@@ -127,6 +141,7 @@ def test_a_wait_covers_only_what_was_committed_before(commit, barriers):
     ("use", "message"),
     [
         (lambda s, out, n: mg.tma.store(s, out, reduce="min"), "no `min` of float32"),  # <-
+        (lambda s, out, n: mg.tma.store(s.bitcast("i8"), out.bitcast("i8"), reduce="or"), "no `or` of int64"),  # <-
         (lambda s, out, n: mg.tma.store(s, out, reduce="mul"), "not 'mul'"),  # <-
         (lambda s, out, n: mg.tma.store(s, out, cache="streaming"), "not 'streaming'"),  # <-
         (lambda s, out, n: mg.tma.store(s, out, predicate=n), "must be a bool scalar"),  # <-

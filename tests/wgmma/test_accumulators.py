@@ -1,5 +1,6 @@
 """Accumulators that are rescaled, overwritten, summed by hand, and in flight together."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -73,6 +74,23 @@ def test_fp8_partial_sums_added_in_float32_are_far_more_precise():
     exact = product(a, b.T, np.float64)
     single, promoted = (abs(found / exact - 1).max() for found in run(body, (spec((64, 8)),) * 2, a, b))
     assert promoted < 1e-3 and single > 20 * promoted
+
+
+@pytest.mark.card
+@pytest.mark.parametrize("dtype", [f32, f16])
+@pytest.mark.parametrize("a_type", [e4m3, jnp.float8_e5m2])
+def test_the_simulator_sums_fp8_products_as_the_card_does(a_type, dtype):
+    def body(a, b, out):
+        acc = mg.wgmma.Accumulator(out.shape, dtype)
+        mg.wgmma.mma(acc, staged(a), staged(b).T)
+        mg.wgmma.wait(0)
+        out[...] = acc.read()
+
+    random = np.random.default_rng(0)
+    a, b = (random.normal(size=(2, 64, 256)) * 2.0 ** random.integers(-9, 4, (2, 64, 256))).astype(a_type)
+    on_card = run(body, spec((64, 64), dtype), a, b.astype(e4m3))
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert_same(run(body, spec((64, 64), dtype), a, b.astype(e4m3)), on_card)
 
 
 def test_float32_is_multiplied_without_its_low_13_bits():

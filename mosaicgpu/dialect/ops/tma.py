@@ -31,11 +31,10 @@ from mosaicgpu.errors import KernelError
 from mosaicgpu.layouts.boxes import GRANULE
 
 CACHE_HINTS = ("evict_first", "evict_last")
-_WORDS = (I32, U32, I64, U64)
 REDUCTIONS = {
     "add": (I32, U32, U64, F16, BF16, F32),
-    **dict.fromkeys(("min", "max"), (*_WORDS, F16, BF16)),
-    **dict.fromkeys(("and", "or", "xor"), _WORDS),
+    **dict.fromkeys(("min", "max"), (I32, U32, I64, U64, F16, BF16)),
+    **dict.fromkeys(("and", "or", "xor"), (I32, U32, U64)),
 }
 
 
