@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from mosaicgpu.dialect.ops import wgmma as _ops
 from mosaicgpu.dialect.types import AccumulatorType
-from mosaicgpu.dtypes import F32, DType, element_type
+from mosaicgpu.dtypes import F32, DType, element_type, is_float
 from mosaicgpu.errors import KernelError, static_int, static_ints
 from mosaicgpu.language.recipes import broadcast
 from mosaicgpu.language.refs import Ref, ref_operand
@@ -53,7 +53,8 @@ class Accumulator:
 
     def scale(self, factor: Any) -> None:
         """Multiplies it in place by `factor`, which broadcasts: a scalar, or a column with one entry for each row."""
-        self.write(self.read() * factor)
+        scaled = self.read() * factor
+        self.write(scaled.astype(self.dtype) if is_float(self.dtype) else scaled)
 
     def _not_a_value(self, *args: Any) -> NoReturn:
         raise KernelError(

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, Self
+
+import numpy as np
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import barriers
@@ -28,11 +31,14 @@ class _Array:
     def __getitem__(self, index: Any) -> Self:
         """One barrier of an array. The index may be a run-time scalar."""
         count = self._value.type_as(BarrierType).count or 0
-        position = index + count if isinstance(index, int) and -count <= index < 0 else index
+        position = index + count if isinstance(index, int | np.integer) and -count <= index < 0 else index
         return self._of(emit(barriers.index, self._value, scalar_operand(position)).result)
 
-    def __iter__(self) -> Any:
-        return (self[index] for index in range(self._value.type_as(BarrierType).count or 1))
+    def __len__(self) -> int:
+        return self._value.type_as(BarrierType).count or 1
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[index] for index in range(len(self)))
 
 
 def _count(count: int | None) -> int | None:
@@ -76,7 +82,7 @@ class Barrier(_Array):
 class NamedBarrier(_Array):
     """One of the block's barriers in hardware. It opens once groups with `warps` warps in all have arrived or waited.
 
-    With `count` it is an array of that many.
+    With `count` it is an array of that many. It belongs to the whole block, even if it is made inside a role.
     """
 
     def __init__(self, warps: int, *, count: int | None = None, name: str | None = None) -> None:

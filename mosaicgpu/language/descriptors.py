@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.affine import affine_of
@@ -71,6 +71,9 @@ class Descriptor:
     @property
     def at(self) -> Indexer:
         return Indexer(self._block)
+
+    def __getitem__(self, corner: Any) -> NoReturn:
+        raise KernelError("A descriptor cannot be loaded.", hint="pass `descriptor.at[row, column]` to `mg.tma.load`.")
 
     def _block(self, corner: Any) -> Ref:
         starts = corner if isinstance(corner, tuple) else (corner,)

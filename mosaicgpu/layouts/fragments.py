@@ -36,6 +36,8 @@ def operand_layouts(result: Layout) -> tuple[Layout, Layout]:
 
 def result_layout(rows: int, columns: int, warps: int, left: Layout | None, right: Layout | None) -> Layout:
     """The warps stand as they do in the operands that have a layout. Those still free take rows, and then columns."""
+    left = left if left and left.lanes == Layout.mma_left((1, 1)).lanes else None  # Others are refused later.
+    right = right if right and right.lanes == Layout.mma_right((1, 1)).lanes else None
     count = gf2.power_of_two_factor(warps).bit_length() - 1
     free = [
         *([] if left else gf2.units(2, 0, ROWS, gf2.power_of_two_factor(rows))),

@@ -99,7 +99,8 @@ def _matrix_plans(layout: Layout, memory: MemoryLayout, run: Sequence[Coord]) ->
     if memory.bits << len(run) != 8 * MATRIX_ROW_BYTES or memory.bits > 32 or not whole_warp:
         return
     held = [basis for basis in register_bases(layout, memory.shape) if gf2.is_unit(basis)]
-    spare = [basis for basis in held if basis not in run]
+    # Nearest neighbours first, and rows before columns, is the order in which the tensor cores take registers.
+    spare = sorted((basis for basis in held if basis not in run), key=lambda basis: (max(basis), basis[::-1]))
 
     def plan(
         kind: Literal["matrix", "transposed matrix"], packed: Sequence[Coord], rows: Sequence[Coord]

@@ -1,4 +1,4 @@
-"""Refs at run time, and the address of each instruction of a transfer."""
+"""Refs and barriers at run time, and the address of each instruction of a transfer."""
 
 from __future__ import annotations
 
@@ -39,6 +39,13 @@ class Address:
         """`index` in as many bits as offsets need: those of the array, and of a masked window that starts before it."""
         bits = 64 if max(self.array_bytes * memory.per_byte, memory.reach) >= 2**31 else 32
         return index.resized(bits) if isinstance(index, Word) else index
+
+
+@dataclass(frozen=True)
+class Barrier:
+    pointer: ir.Value
+    parities: ir.Value | None = None  # A variable: for each of an array, the phase that this thread waits for next.
+    bit: Integer = 0
 
 
 @dataclass(frozen=True)

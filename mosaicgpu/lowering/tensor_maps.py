@@ -80,7 +80,7 @@ def make_map(context: Context, op: Op, tensor: Tensor, strided: Strided, box: Co
         with e.when(threads.elect(e)):
             fields = strided.origin, tensor.dtype, strided.shape, strided.strides, box
             tensor_maps.fill(e, staged, *fields, swizzle=swizzle, nan_fill=tensor.nan_fill)
-            if op.scope.depth:  # Copies of an earlier trip must have read the slot before it changes.
+            if op.scope.depth:  # The unit works in order, so after this wait, earlier loads too have read the slot.
                 tma.commit(e)
                 tma.wait(e, 0, reads_only=True)
         threads.sync_warp(e)

@@ -55,7 +55,9 @@ def kernel(
     require_options(_body, "kernel")
     leaves, structure = jax.tree.flatten(out_shape)
     outputs = tuple(map(_output, leaves))
-    blocks = None if isinstance(grid, str) and grid == "resident" else _three_axes(grid, "`grid`")
+    if isinstance(grid, str) and grid != "resident":
+        raise KernelError(f'`grid` is up to three integers, or "resident", but it is {grid!r}.')
+    blocks = None if isinstance(grid, str) else _three_axes(grid, "`grid`")
     together = _three_axes(cluster, "`cluster`")
     warps, aliases = static_int(warps, "`warps`", 1), _aliases(input_output_aliases, len(outputs))
     if arch is not None:

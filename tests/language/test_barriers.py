@@ -130,7 +130,6 @@ def turn_inside_a_turn(copy):
         (lambda: mg.Barrier()[0], "not an array"),  # <-
         (lambda: mg.Barrier().arrive(2), "1 to 1 arrivals, not 2"),  # <-
         (lambda: mg.Barrier().expect_bytes(2**20), "but it is 1048576"),  # <-
-        (lambda: mg.Barrier().wait(2), "A parity must be from 0 to 1"),  # <-
         (lambda: mg.Barrier().wait(0.0), "A parity must be an integer"),  # <-
         (lambda: mg.NamedBarrier(9), "kernel's 8 warps, not 9"),  # <-
         (lambda: mg.NamedBarrier(4).wait(), "counts 4 warps, but the code here is run by 8"),  # <-

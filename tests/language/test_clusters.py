@@ -88,6 +88,15 @@ def test_roles_write_to_a_peer_and_signal_it_and_its_tensor_cores_read_that():
     assert "fence.proxy.async" in ptx[ptx.rindex("try_wait", 0, ptx.index("wgmma.mma")) : ptx.index("wgmma.mma")]
 
 
+def test_the_fence_between_a_store_to_a_peer_and_a_copy_there_covers_other_blocks():
+    def body(out):
+        source, target, landed = mg.smem(mg.Buffer(128, i32)), mg.smem(mg.Buffer(128, i32)), mg.Barrier()
+        target.peer(1)[...] = 1
+        mg.tma.load(source, target.peer(1), landed.peer(1), bulk=True)
+
+    assert "fence.proxy.async;" in compiled(body, spec((1,)), grid=2, cluster=2).ptx
+
+
 @pytest.mark.parametrize(
     ("use", "message"),
     [
@@ -98,6 +107,7 @@ def test_roles_write_to_a_peer_and_signal_it_and_its_tensor_cores_read_that():
         (lambda s, out: out.peer(0), "must be in shared memory"),  # <-
         (lambda s, out: mg.tma.store(s.peer(1), out), "must be in shared memory"),  # <-
         (lambda s, out: mg.Barrier().peer(1).wait(), "only takes arrivals"),  # <-
+        (lambda s, out: s.peer(1).atomic_add(1, scope="block"), 'scope="cluster"'),  # <-
         (lambda s, out: mg.cluster_wait(), "follows no `mg.cluster_arrive"),  # <-
         (lambda s, out: mg.cluster_arrive(), "No `mg.cluster_wait"),  # <-
         (lambda s, out: (mg.cluster_arrive(), mg.sync_cluster()), "No `mg.cluster_wait"),  # <-

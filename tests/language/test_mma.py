@@ -1,5 +1,7 @@
 """Products of values, by mma.sync."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -44,7 +46,8 @@ def test_refs_are_loaded_by_ldmatrix_and_every_warp_gets_its_own_tiles(m, warps)
     a, b = small_integers((m, 64), bf16), small_integers((64, 64), bf16, 1)
     assert_same(run(body, spec((m, 64)), a, b) + 0, product(a, b))
     ptx = compiled(body, spec((m, 64)), a, b).ptx
-    assert "ld.shared" not in ptx and ptx.count("mma.sync") == m // 16 * 8 * 4 // 4
+    assert "ld.shared" not in ptx and not re.search(r"prmt|mov.b32\s+\S+, \{", ptx[ptx.index("ldmatrix") :])
+    assert ptx.count("mma.sync") == m // 16 * 8 * 4 // 4
 
 
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
@@ -82,9 +85,9 @@ def test_a_result_is_the_next_left_operand_where_warps_split_only_rows():
         (lambda x: mg.mma(x.at[0], x), r"must be \[M,K\]"),  # <-
         (lambda x: mg.mma(x, x.bitcast(f16)), "takes bf16 into f32"),  # <-
         (lambda x: mg.mma(x, x, mg.zeros((32, 32), bf16)), "takes bf16 into f32"),  # <-
-        (lambda x: mg.mma(x[...], x), "mma_left|mg.Layout.mma"),  # <-
+        (lambda x: mg.mma(x[...], x), r"its left operand[\s\S]*mma_left"),  # <-
         (lambda x: mg.mma(x, x, x[...].astype(f32)), "whole tiles of 16x8"),  # <-
-        (lambda x: mg.mma(x.load(mg.Layout.mma((1, 4))), x, mg.mma(x, x)), "needs this bf16"),  # <-
+        (lambda x: mg.mma(x.load(mg.Layout.mma((1, 4))), x, mg.mma(x, x)), "its left operand"),  # <-
         (lambda x: mg.Layout.mma(4), "along the rows and along the columns"),  # <-
     ],
 )

@@ -127,6 +127,28 @@ def test_an_acquire_whose_result_is_unused_still_holds_the_group():
     assert "bar.sync" in ptx[ptx.index("atom.acquire.gpu") :]
 
 
+def test_a_store_is_fenced_for_other_blocks_tma_although_another_role_releases_it():
+    def body(out):
+        rows, flag, done = mg.workspace((2, 128), i32), mg.workspace((), i32), mg.Barrier()
+
+        @mg.role()
+        def work():
+            rows[mg.block_index(0)] = 1
+            done.arrive()
+            flag.atomic_wait(2)
+            fetch(rows.at[1 - mg.block_index(0)], mg.smem(mg.Buffer(128, i32)))
+
+        @mg.role(warps=1)
+        def tell():
+            done.wait()
+            flag.atomic_add(1, order="release")
+
+        mg.specialize(work, tell)
+
+    kernel = compiled(body, spec((1,)), grid=2, warps=5)
+    assert op_names(kernel, "async_fence", "barrier.arrive") == ["async_fence", "barrier.arrive"]
+
+
 def test_workspaces_beside_aliases_and_under_shard_map():
     @mg.kernel(out_shape=(spec((128,), i32),) * 2, input_output_aliases={1: 1})
     def kernel(x, _, first, second):
@@ -153,6 +175,7 @@ def test_workspaces_beside_aliases_and_under_shard_map():
         (lambda out: mg.memory_fence("warp"), "not 'warp'"),  # <-
         (lambda out: mg.workspace((2**20, 2**20), i32), "A workspace has 1 to"),  # <-
         (lambda out: mg.workspace(0, i32), "at least 1"),  # <-
+        (lambda out: mg.kernel(grid="persistent"), 'or "resident"'),  # <-
         (lambda out: mg.grid_size(3), "but not 3"),  # <-
     ],
 )

@@ -102,6 +102,45 @@ def test_roles_use_a_descriptor_that_the_block_made_and_multicast_it():
     )
 
 
+@pytest.mark.card
+@pytest.mark.parametrize("transforms", [(), (mg.Tile(8, 4),)], ids=["1 box", "128 boxes"])
+def test_every_multiprocessor_remakes_its_map_while_loads_from_cold_memory_are_in_flight(transforms):
+    blocks, steps, tile = mg.multiprocessor_count(), 256, mg.Buffer((64, 64), i32, transforms)
+
+    def body(order, x, out):
+        ring, block = mg.Ring(tile, stages=12), mg.block_index(0)
+
+        @mg.role(warps=1)
+        def load():
+            @mg.loop(steps)
+            def _(i):
+                view = Descriptor(x.at[order[block, i]], block_shape=tile.shape, transforms=tile.transforms)
+                with ring.produce() as ((slot,), full):
+                    mg.tma.load(view.at[0, 0], slot, full)
+
+        @mg.role()
+        def add():
+            @mg.loop(steps)
+            def _(i):
+                with ring.consume() as (slot,):
+                    out[block, i] = slot[...].sum()
+
+        mg.specialize(load, add)
+
+    order = np.random.default_rng(0).permutation(blocks * steps).astype(np.int32).reshape(blocks, steps)
+    x = jax.numpy.broadcast_to(jax.numpy.arange(order.size, dtype=i32)[:, None, None], (order.size, *tile.shape))
+    assert_same(run(body, order, order, x, grid=blocks, warps=8), order * 64 * 64)
+
+
+def test_a_multicast_through_descriptors_that_differ_between_blocks_is_refused():
+    def body(x, out):
+        view = Descriptor(x.at[mg.block_index(0)], block_shape=(16, 64))
+        mg.tma.load(view.at[0, 0], mg.smem(view.buffer), mg.Barrier(), multicast=0)  # <-
+
+    with refused("must name one slice"):
+        compiled(body, spec((1,)), spec((2, 16, 64)), grid=2, cluster=2)
+
+
 def test_a_descriptor_made_on_the_device_survives_export():
     @mg.kernel(out_shape=spec((8, 32), i32))
     def kernel(rows, x, out):
@@ -188,6 +227,7 @@ def test_an_illegal_descriptor_is_refused_by_its_value(changes, message):
     ("use", "message"),
     [
         (lambda d, x, n: Descriptor(x, strides=(n, 1), block_shape=(8, 8)), "only known to be a multiple of 4"),  # <-
+        (lambda d, x, n: d[0, 0], "descriptor.at"),  # <-
         (lambda d, x, n: d.at[0], "the 2 coordinates"),  # <-
         (lambda d, x, n: d.at[0, 0][...], "only a tensor copy can reach"),  # <-
         (lambda d, x, n: d.at[0, 0].reshape(-1), "only a tensor copy can reach"),  # <-

@@ -71,6 +71,14 @@ def test_tiles_of_ragged_groups_write_only_their_own_rows():
     assert_same(run(body, spec(expected.shape, bf16), starts, sizes, grid=3), expected)
 
 
+def test_a_store_whose_later_boxes_pass_2_to_the_31_is_skipped():
+    def body(start, _, out):
+        send(mg.smem(mg.Buffer((32, 32), i32, (mg.Tile(8, 16),))), out.at[mg.ds(start[...], 32)])
+
+    zeros = np.zeros((32, 32), np.int32)
+    assert_same(run(body, zeros, np.int32(2**31 - 10), zeros, input_output_aliases={1: 0}), zeros)
+
+
 def test_the_rows_of_a_slice_are_its_own_first_axis():
     def body(n, _, out):
         tile = mg.smem(mg.Buffer((8, 32), i32))

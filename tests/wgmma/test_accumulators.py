@@ -166,3 +166,51 @@ def test_groups_are_counted_around_a_loop(pending, touch, message):
         return
     with refused(rf"`first` is {message} while[\s\S]*wait\(1\)"):
         compiled(body, spec((64, 64)), a)
+
+
+def pipeline_from_registers(trip, steps):
+    def body(a, b, out):
+        tile, acc = staged(b), mg.wgmma.Accumulator((64, 256))
+
+        def load(k):
+            return a.at[:, mg.ds(64 * k, 64)].load(mg.Layout.wgmma_operand(bf16))  # <-
+
+        def multiply(operand, pending=1):
+            mg.wgmma.mma(acc, operand, tile.at[:, : operand.shape[1]].T)
+            mg.wgmma.wait(pending)
+
+        a = staged(a)
+        trip(load, multiply)
+        mg.wgmma.wait(0)
+        out[...] = acc.read()
+
+    return body, spec((64, 256)), small_integers((64, 64 * steps), bf16), small_integers((256, 64), bf16, 1)
+
+
+@pytest.mark.parametrize(
+    "trip",
+    [
+        lambda load, multiply: mg.loop(8)(lambda k: multiply(load(k), 0)),
+        lambda load, multiply: mg.loop(0, 8, 2)(lambda k: (multiply(load(k)), multiply(load(k + 1)))[1]),
+        lambda load, multiply: [multiply(load(k), 2) for k in range(8)],
+    ],
+    ids=["waiting", "two operands", "unrolled"],
+)
+def test_pipelines_of_operands_in_registers(trip):
+    body, out, a, b = pipeline_from_registers(trip, 8)
+    assert_same(run(body, out, a, b) + 0, product(a, np.tile(b, 8).T))
+    assert_pipelined(compiled(body, out, a, b))
+
+
+@pytest.mark.parametrize(
+    "trip",
+    [
+        lambda load, multiply: mg.loop(4)(lambda k: multiply(load(k))),
+        lambda load, multiply: mg.loop(4)(lambda k: (multiply((v := load(k))[:, :32]), multiply(v[:, 32:]))[1]),
+        lambda load, multiply: mg.fori_loop(1, 4, lambda k, v: (multiply(v), load(k))[1], load(0)),  # <-
+    ],
+    ids=["one operand", "two halves of one", "carried"],
+)
+def test_an_operand_that_the_next_trip_would_overwrite_is_refused(trip):
+    with refused(r"overwrites an earlier trip's operand[\s\S]*wait\(0\)"):
+        compiled(*pipeline_from_registers(trip, 4))

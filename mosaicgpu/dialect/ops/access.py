@@ -170,6 +170,10 @@ def atomic(
         raise KernelError(f"There is no atomic `{update}` on {dtype.name}.")
     check_choice("order", order, ORDERS[:2] if update in READS else ORDERS[::2] if update == "store" else ORDERS)
     check_choice("scope", among, SCOPES)
+    if among == "block" and ref.ref.space is Space.PEER:
+        raise KernelError(
+            "An atomic on another block's memory is outside its own block.", hint='pass `scope="cluster"`.'
+        )
     moved = moved_type(scope, ref, operands, indexed, common_type(*operands.data).layout, None)
     if bit_width(dtype) < 32 and update not in (*READS, "store") and not (update == "add" and is_float(dtype)):
         _check_whole_words(ref, f"This updates {bit_width(dtype)} bits")

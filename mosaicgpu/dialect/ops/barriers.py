@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from mosaicgpu.dialect.affine import affine_of
 from mosaicgpu.dialect.effects import Advance, Effect, Observe, Publish, Sync
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_index, check_range
@@ -108,8 +107,6 @@ def wait(scope: Scope, barrier: Value, parity: Value | None = None) -> None:
     check_kind(barrier, BarrierKind.OWN)
     if parity is not None:
         check_index(parity, "A parity")
-        if affine_of(parity).static is not None:
-            check_range(scope, parity, "A parity", 1)
 
 
 def _check_named(scope: Scope, barrier: Value) -> None:

@@ -29,10 +29,11 @@ def check_shapes(*matrices: tuple[DType, tuple[int, ...]]) -> None:
 def mma(scope: Scope, a: Value, b: Value, c: Value) -> ArrayType:
     """Gives `a @ b + c`. The layout of `c` decides those of the operands."""
     check_shapes(*((value.array.dtype, value.array.shape) for value in (a, b, c)))
-    for operand, layout in zip((a, b), operand_layouts(c.array.layout), strict=True):
+    for side, operand, layout in zip(("left", "right"), (a, b), operand_layouts(c.array.layout), strict=True):
         if operand.array.layout != (needed := layout.fit(operand.array.shape)):
             raise LayoutError(
-                f"`mg.mma` needs this {operand.type} in {needed}.",
+                f"`mg.mma` needs its {side} operand, a {operand.type}, in {needed}.",
                 related=[(f"It has {operand.array.layout}, which comes from:", layout_origin(operand))],
+                hint=f"pass a ref, or convert it with `.to_layout(mg.Layout.mma_{side}(warps))`.",
             )
     return c.array

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from mosaicgpu.dialect.affine import Affine, Symbol
 from mosaicgpu.dialect.effects import Publish
-from mosaicgpu.dialect.ir import Kernel, Launch, Region, Role, Scope, define
+from mosaicgpu.dialect.ir import Kernel, Launch, Op, Region, Role, Scope, define
 from mosaicgpu.dialect.types import scalar_type
 from mosaicgpu.dtypes import I32
 from mosaicgpu.errors import KernelError, Location, ResourceError
@@ -86,6 +86,15 @@ def _(parent: Region, position: int, location: Location | None, *, roles: tuple[
 
 
 specialize.effects(lambda op: [Publish()])
+
+
+def ops_by_group(kernel: Kernel) -> Iterator[tuple[Op, Region, Op | None]]:
+    """Each op, with the body of the group that runs it and the `specialize` that it is in."""
+    for top in kernel.body.ops:
+        yield top, kernel.body, None
+        for region in top.regions:
+            for op in region.walk():
+                yield (op, region, top) if top.kind is specialize else (op, kernel.body, None)
 
 
 def thread_registers(launch: Launch) -> int:

@@ -40,4 +40,5 @@ sync_threads.effects(lambda op: [Sync()])
 async_fence.effects(lambda op: [Fence(op["covers_global"])])
 memory_fence.effects(lambda op: [Publish(by_warp=True, to_grid=True), Sync()])
 sync_cluster.effects(lambda op: [Publish(by_warp=True), Sync()])
+# A wait is no `Sync`: the threads have met only as far as their arrivals.
 cluster_arrive.effects(lambda op: [Publish(by_warp=True)])

@@ -22,7 +22,7 @@ from mosaicgpu.dialect.ops.checks import (
     check_writable,
 )
 from mosaicgpu.dialect.ops.copies import Copy, check_global_end, plan_bulk_copy, plan_copy, plan_prefetch
-from mosaicgpu.dialect.ops.descriptors import is_made_on_device, tensor_of
+from mosaicgpu.dialect.ops.descriptors import descriptor, is_made_on_device, tensor_of
 from mosaicgpu.dialect.ops.peers import multicast_blocks
 from mosaicgpu.dialect.types import BarrierKind, Space
 from mosaicgpu.dialect.windows import window_of
@@ -88,13 +88,21 @@ def _check_peer_end(destination: Value, barrier: Value, *, plain: bool) -> None:
 def _check_multicast(source: Value, axis: int | None) -> None:
     if axis not in (None, 0, 1, 2):
         raise KernelError(f"`multicast` names an axis of the cluster: 0, 1 or 2, but not {axis}.")
-    starts = (start for window in window_of(source).outwards() for start in window.starts if start is not None)
-    if any(symbol.key == ("block", axis) for start in starts for symbol, _ in start.terms):
+    if any(symbol.key == ("block", axis) for form in _numbers_of(source) for symbol, _ in form.terms):
         raise KernelError(
             f"The blocks of a multicast must name one slice, but this slice of {window_of(source).name} differs "
             f"between the blocks along axis {axis} of the cluster.",
             hint="derive it from `mg.cluster_index`, or load it without `multicast`.",
         )
+
+
+def _numbers_of(source: Value) -> Iterator[Affine]:
+    """All that decides which elements `source` is."""
+    for window in window_of(source).outwards():
+        yield from map(window.start, range(len(window.sizes)))
+        if (made_by := window.root.op) is not None and made_by.kind is descriptor:
+            yield from _numbers_of(made_by.operands[0])
+            yield from map(affine_of, made_by.operands[1:])
 
 
 @load.effects
@@ -200,4 +208,8 @@ def tensor_copy(op: Op) -> Copy | None:
 
 def makes_map(op: Op) -> bool:
     """Whether `op` writes a tensor map on the device. A bounded store makes one whose edge is the bound."""
-    return is_made_on_device(op) or (op.kind is store and len(op.operands) == 4)
+    return is_made_on_device(op) or (op.kind is store and _has_rows(*op.operands))
+
+
+def _has_rows(source: Value, destination: Value, predicate: Value | None = None, rows: Value | None = None) -> bool:
+    return rows is not None

@@ -12,8 +12,9 @@ from mosaicgpu.dialect.passes.clusters import check_cluster_barriers
 from mosaicgpu.dialect.passes.dead_code import remove_dead_code
 from mosaicgpu.dialect.passes.hazards import insert_barriers
 from mosaicgpu.dialect.passes.named_barriers import number_named_barriers
-from mosaicgpu.dialect.passes.phases import check_barrier_waits, check_copy_waits, ring_uses
+from mosaicgpu.dialect.passes.phases import ring_uses
 from mosaicgpu.dialect.passes.slots import check_held_slots
+from mosaicgpu.dialect.passes.waits import check_barrier_waits, check_copy_waits
 from mosaicgpu.dialect.verifier import verify
 
 __all__ = ["PASSES", "finalize"]

@@ -91,6 +91,7 @@ class _Flow(ForwardFlow[_Fact]):
         self._last_access: dict[Value, int] = {}
         self._first_slot: dict[object, Value] = {}
         self._deepest_wait = 0
+        self._signals_grid = False
         for op, position in self._position.items():
             for effect in op.effects():
                 match effect:
@@ -102,6 +103,8 @@ class _Flow(ForwardFlow[_Fact]):
                             self._touched_from_afar.add(storage_of(window_of(ref).buffer))
                     case effects.Advance(barrier=barrier):
                         self._advancers[barrier].append(op)
+                    case effects.Publish(to_grid=True):
+                        self._signals_grid = True
                     case effects.Renew(ref=ref):
                         self._first_slot.setdefault(storage_of(ref), ref)
                     case effects.Retire(pending=pending):
@@ -116,7 +119,7 @@ class _Flow(ForwardFlow[_Fact]):
             if isinstance(effect, Access) and effect.unit.async_proxy:
                 # A fence anywhere between the two accesses serves, so here it follows the author's wait.
                 from_afar = storage_of(window_of(effect.ref).buffer) in self._touched_from_afar
-                need |= _Need.SHARED_FENCE if from_afar else _Need.NOTHING
+                need |= _fence_for(effect) if from_afar else _Need.NOTHING
             for fact in facts:
                 need |= self._need(op, effect, fact)
         self.needs[op] = need
@@ -142,9 +145,8 @@ class _Flow(ForwardFlow[_Fact]):
         match effect:
             case Access() if isinstance(fact, _Touched) and not fact.earlier_slot:
                 return _ordering(fact, effect, op.scope)
-            case effects.Publish(by_warp=by_warp, to_grid=to_grid):
-                leaves = isinstance(fact, _Touched) and self._leaves_group(op, fact, to_grid)
-                fence = fact.fence if isinstance(fact, _Touched) and leaves else _Need.NOTHING
+            case effects.Publish(by_warp=by_warp):
+                fence = fact.fence if isinstance(fact, _Touched) and self._leaves_group(op, fact) else _Need.NOTHING
                 unsynced = fence or not (isinstance(fact, _Touched) and fact.synced)
                 return fence | _Need.SYNC if unsynced and not by_warp else fence
             case effects.Advance(barrier=barrier) if isinstance(fact, _Observed):
@@ -155,10 +157,11 @@ class _Flow(ForwardFlow[_Fact]):
                 return _Need.SYNC
         return _Need.NOTHING
 
-    def _leaves_group(self, op: Op, fact: _Touched, to_grid: bool) -> bool:
+    def _leaves_group(self, op: Op, fact: _Touched) -> bool:
         """Whether asynchronous work that this pass cannot follow from here may conflict with `fact`."""
         storage = storage_of(fact.window.buffer)
-        for_all = storage is not fact.window.buffer or (to_grid and fact.fence is _Need.GLOBAL_FENCE)
+        # Any signal may be passed on to other blocks, by whichever group releases to them.
+        for_all = storage is not fact.window.buffer or (self._signals_grid and fact.fence is _Need.GLOBAL_FENCE)
         return any(
             (fact.writes or access.writes) and (for_all or not _same_group(other, op, fact.window.buffer))
             for other, access in self._async_accesses[storage]
@@ -206,7 +209,7 @@ class _Flow(ForwardFlow[_Fact]):
         fact = _Touched(window, access.writes, access.unit, _owners(access), access.update)
         conflicting = (access.writes or other.writes for _, other in self._async_accesses[storage_of(window.buffer)])
         if not access.unit.async_proxy and any(conflicting):
-            fact = replace(fact, fence=_Need.SHARED_FENCE if access.ref.ref.space.on_chip else _Need.GLOBAL_FENCE)
+            fact = replace(fact, fence=_fence_for(access))
         if access.unit is not Unit.THREADS:
             fact = replace(fact, younger=UNCOMMITTED, issuer=id(op.scope.role))
         return _with(facts, fact)
@@ -218,6 +221,11 @@ def insert_barriers(kernel: Kernel, *, only_for_scratch: bool = False) -> None:
     flow.run(kernel)
     for region in {op.parent for op, need in flow.needs.items() if need}:
         region.ops = [made for op in region.ops for made in (*_guards(op, flow.needs.get(op, _Need.NOTHING)), op)]
+
+
+def _fence_for(access: Access) -> _Need:
+    """The narrow fence covers only this block's shared memory."""
+    return _Need.SHARED_FENCE if access.ref.ref.space is Space.SHARED else _Need.GLOBAL_FENCE
 
 
 def _same_group(a: Op, b: Op, about: Value) -> bool:

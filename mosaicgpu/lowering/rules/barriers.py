@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-
-from llvmlite import ir
+from dataclasses import replace
 
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import barriers
@@ -12,19 +10,13 @@ from mosaicgpu.dialect.ops.peers import is_remote
 from mosaicgpu.dialect.passes.allocation import BARRIER_BYTES
 from mosaicgpu.dialect.types import BarrierType
 from mosaicgpu.lowering import bounds
+from mosaicgpu.lowering.addresses import Barrier
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.nvvm import mbarrier, threads
 from mosaicgpu.nvvm.types import I32, I64
 from mosaicgpu.nvvm.words import Integer
 from mosaicgpu.targets import WARP_LANES
-
-
-@dataclass(frozen=True)
-class Barrier:
-    pointer: ir.Value
-    parities: ir.Value | None = None  # A variable: for each of an array, the phase that this thread waits for next.
-    bit: Integer = 0
 
 
 @rule(barriers.barrier)

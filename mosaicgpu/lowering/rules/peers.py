@@ -8,10 +8,9 @@ from dataclasses import replace
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import peers
 from mosaicgpu.lowering import bounds
-from mosaicgpu.lowering.addresses import Address
+from mosaicgpu.lowering.addresses import Address, Barrier
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
-from mosaicgpu.lowering.rules.barriers import Barrier
 from mosaicgpu.nvvm import memory
 
 

@@ -9,10 +9,9 @@ from llvmlite import ir
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import rings
 from mosaicgpu.dialect.types import RingType
-from mosaicgpu.lowering.addresses import Address
+from mosaicgpu.lowering.addresses import Address, Barrier
 from mosaicgpu.lowering.clusters import peer_rank
 from mosaicgpu.lowering.context import Context, rule
-from mosaicgpu.lowering.rules.barriers import Barrier
 from mosaicgpu.nvvm import mbarrier, memory, threads
 from mosaicgpu.nvvm.emitter import Emitter
 from mosaicgpu.nvvm.types import I32

@@ -15,12 +15,11 @@ from mosaicgpu.dialect.ops.peers import multicast_blocks
 from mosaicgpu.dialect.types import BarrierKind, BarrierType
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.lowering import bounds
-from mosaicgpu.lowering.addresses import Address, in_bytes
+from mosaicgpu.lowering.addresses import Address, Barrier, in_bytes
 from mosaicgpu.lowering.clusters import peer_mask, place_in_cluster
 from mosaicgpu.lowering.context import Context, TensorMap, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.lowering.masks import both
-from mosaicgpu.lowering.rules.barriers import Barrier
 from mosaicgpu.lowering.tensor_maps import DescribedAddress, Map, clamped, coordinates, make_map, strided_of
 from mosaicgpu.nvvm import mbarrier
 from mosaicgpu.nvvm import tma as instructions
@@ -107,9 +106,11 @@ def _store(
     with context.one_thread():
         with e.when(runs):
             if copy is not None:
+                # Were a coordinate to wrap around, a load would still miss the array, but a store would fault.
+                starts = [at if isinstance(at, int) else at.resized(64) for at in destination.starts]
                 for corner in copy.boxes.corners:
                     box = context.shared_pointer(source.offset + copy.shared_offset(corner))
-                    at = coordinates(e, tensor_map, destination.starts, corner)
+                    at = coordinates(e, tensor_map, starts, corner)
                     instructions.store(e, box, tensor_map.pointer, at, op["reduce"], op["cache"])
             else:
                 _store_runs(context, op, source, destination)
