@@ -19,7 +19,7 @@ MAX_BYTES = 16 * 1024
 def blocks(draw, rank):
     """Buffers that TMA can write: panels of any swizzle or none, in tiles of any height and in any order."""
     dtype, swizzle = draw(DTYPES), draw(st.sampled_from([128, 0, 64, 32]))
-    row = swizzle or draw(st.sampled_from([16, 48, 128, 320]))
+    row = swizzle or draw(st.sampled_from([16, 48, 128, 384]))
     panels, heights = draw(st.integers(1, 3)), []
     for _ in range(rank - 1):
         room = MAX_BYTES // (row * panels * math.prod(heights))

@@ -47,11 +47,11 @@ def staged(ref, buffer, transposed, by_tma):
 
 
 @pytest.mark.parametrize("types", TYPES, ids=lambda types: "-".join(np.dtype(t).name for t in types))
-@examples(6)
+@examples(5)
 @given(data=st.data(), in_registers=st.booleans(), by_tma=st.booleans(), accumulate=st.booleans())
 def test_products(types, data, in_registers, by_tma, accumulate):
     (a_type, b_type, dtype), warps = types, data.draw(st.sampled_from([4, 8]))
-    n = data.draw(st.sampled_from(widths(dtype)))
+    n = data.draw(st.sampled_from([16, *widths(dtype)]))
     m = 16 * warps * data.draw(st.integers(1, 2 if n <= 128 else 1))
     k = data.draw(st.sampled_from([4, 1, 2, 3, 6, 8])) * 32 // np.dtype(a_type).itemsize
     a_storage, b_storage = data.draw(storages(m, k, a_type)), data.draw(storages(n, k, b_type))

@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from mosaicgpu.runtime.ffi import driver, xla
+from mosaicgpu.runtime.ffi import driver, occupancy, xla
 from mosaicgpu.runtime.plan import TENSOR_MAP_BYTES
 
 STRUCTS = {
@@ -81,9 +81,11 @@ def cuda_header():
 
 
 def test_cuda_constants(cuda_header):
-    swizzles = {"NONE": 0, "32B": 32, "64B": 64, "128B": 128}
+    swizzles, config = {"NONE": 0, "32B": 32, "64B": 64, "128B": 128}, occupancy.LaunchConfig
     facts = [
         f"sizeof(CUtensorMap) == {TENSOR_MAP_BYTES} && alignof(CUtensorMap) <= 128",
+        f"sizeof(CUlaunchConfig) == {ctypes.sizeof(config)}",
+        *(f"offsetof(CUlaunchConfig, {name}) == {getattr(config, name).offset}" for name, _ in config._fields_),
         *(f"{name} == {value}" for name, value in vars(driver).items() if name.startswith("CU_")),
         *(f"CU_TENSOR_MAP_DATA_TYPE_{name.upper()} == {n}" for name, n in driver.TENSOR_MAP_DATA_TYPES.items()),
         *(f"CU_TENSOR_MAP_SWIZZLE_{name} == {driver.TENSOR_MAP_SWIZZLES[span]}" for name, span in swizzles.items()),
@@ -93,7 +95,7 @@ def test_cuda_constants(cuda_header):
 
 def test_cuda_prototypes(cuda_header):
     text, facts = cuda_header.read_text(), []
-    for symbol, prototype in driver.PROTOTYPES.items():
+    for symbol, prototype in (driver.PROTOTYPES | occupancy.PROTOTYPES).items():
         name = symbol.removesuffix("_v2")
         assert bool(re.search(rf"#define {name} +{name}_v2", text)) == (name != symbol)
         declared = re.search(rf"CUresult CUDAAPI {name}\((.*?)\);", text, re.DOTALL)[1].split(",")
