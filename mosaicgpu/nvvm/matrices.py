@@ -8,6 +8,7 @@ from llvmlite import ir
 
 from mosaicgpu.dtypes import DType, short_name
 from mosaicgpu.nvvm.emitter import Emitter
+from mosaicgpu.nvvm.operands import Operands
 from mosaicgpu.nvvm.types import I32, VOID
 
 
@@ -29,8 +30,6 @@ def multiply(
     e: Emitter, a: Sequence[ir.Value], b: Sequence[ir.Value], c: Sequence[ir.Value], operands: DType, result: DType
 ) -> list[ir.Value]:
     """A 16x16 matrix times a 16x8 one, plus `c`."""
-    numbers = iter(range(len(c) + len(a) + len(b)))
-    sums, left, right = (f"{{{', '.join(f'${next(numbers)}' for _ in group)}}}" for group in (c, a, b))
-    types = ".".join(map(short_name, (result, operands, operands, result)))
-    text = f"mma.sync.aligned.m16n8k16.row.col.{types} {sums}, {left}, {right}, {sums};"
-    return e.ptx(text, [word.type for word in c], [*a, *b], initial=c, effects="none", convergent=True)
+    name, types = Operands(len(c)), ".".join(map(short_name, (result, operands, operands, result)))
+    text = f"mma.sync.aligned.m16n8k16.row.col.{types} {name.results}, {name(*a)}, {name(*b)}, {name.results};"
+    return e.ptx(text, [word.type for word in c], name.values, initial=c, effects="none", convergent=True)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from mosaicgpu.nvvm.emitter import Emitter
+from mosaicgpu.nvvm.operands import Operands
 from mosaicgpu.nvvm.packing import elements, vector
 from mosaicgpu.nvvm.types import CLUSTER_POINTER, I64, SHARED_POINTER
 from mosaicgpu.nvvm.words import Integer
@@ -120,13 +121,7 @@ def _issue(
     predicate: ir.Value | None,
     initial: Sequence[ir.Value] = (),
 ) -> list[ir.Value]:
-    operands = [pointer, *(value for group in groups for value in group), *([] if predicate is None else [predicate])]
-    names = (f"${number}" for number in range(len(results) + len(operands)))
-
-    def listed(count: int) -> str:
-        text = ", ".join(next(names) for _ in range(count))
-        return f"{{{text}}}" if count > 1 else text
-
-    fields = [listed(len(results)), f"[{next(names)}]", *(listed(len(group)) for group in groups)]
-    guard = "" if predicate is None else f"@{next(names)} "
-    return e.ptx(f"{guard}{opcode} {', '.join(filter(None, fields))};", results, operands, initial=initial)
+    name = Operands(len(results))
+    fields = [name.results, f"[{name(pointer)}]", *(name(*group) for group in groups)]
+    guard = "" if predicate is None else f"@{name(predicate)} "
+    return e.ptx(f"{guard}{opcode} {', '.join(filter(None, fields))};", results, name.values, initial=initial)

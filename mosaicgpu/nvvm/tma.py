@@ -9,29 +9,20 @@ from llvmlite import ir
 from mosaicgpu.dtypes import DType, is_float, is_signed, short_name
 from mosaicgpu.nvvm.emitter import Emitter
 from mosaicgpu.nvvm.memory import cache_policy, space_of
+from mosaicgpu.nvvm.operands import Operands
 from mosaicgpu.nvvm.types import I16, I32, VOID
 from mosaicgpu.nvvm.words import Integer
 
 _TO_BARRIER = "mbarrier::complete_tx::bytes"
 
 
-class Operands:
-    """Numbers the operands of one inline instruction as they are named."""
-
-    def __init__(self, e: Emitter) -> None:
-        self._e, self.values = e, list[ir.Value]()
-
-    def __call__(self, value: ir.Value | Integer, type: ir.IntType = I32) -> str:
-        self.values.append(value if isinstance(value, ir.Value) else self._e.value(value, type))
-        return f"${len(self.values) - 1}"
-
-    def box(self, tensor_map: ir.Value, corner: Sequence[Integer]) -> str:
-        return f"[{self(tensor_map)}, {{{', '.join(map(self, corner[::-1]))}}}]"
+def _box(e: Emitter, name: Operands, tensor_map: ir.Value, corner: Sequence[Integer]) -> str:
+    return f"[{name(tensor_map)}, {{{', '.join(name(e.value(at)) for at in corner[::-1])}}}]"
 
 
 def _issue(e: Emitter, opcode: str, name: Operands, fields: str, receivers: Integer | None, cache: str | None) -> None:
     if receivers is not None:
-        opcode, fields = f"{opcode}.multicast::cluster", f"{fields}, {name(receivers, I16)}"
+        opcode, fields = f"{opcode}.multicast::cluster", f"{fields}, {name(e.value(receivers, I16))}"
     if cache is not None:
         opcode, fields = f"{opcode}.L2::cache_hint", f"{fields}, {name(cache_policy(e, cache))}"
     e.ptx(f"{opcode} {fields};", [], name.values, convergent=True)
@@ -47,9 +38,9 @@ def load(
     cache: str | None,
 ) -> None:
     """`receivers` is a mask of ranks in the cluster. Each gets the box and its byte count at the same offsets."""
-    name = Operands(e)
+    name = Operands()
     # A block's own shared address is also its address in the cluster's window.
-    fields = f"[{name(destination)}], {name.box(tensor_map, corner)}, [{name(barrier)}]"
+    fields = f"[{name(destination)}], {_box(e, name, tensor_map, corner)}, [{name(barrier)}]"
     opcode = f"cp.async.bulk.tensor.{len(corner)}d.shared::cluster.global.tile.{_TO_BARRIER}"
     _issue(e, opcode, name, fields, receivers, cache)
 
@@ -57,14 +48,14 @@ def load(
 def store(
     e: Emitter, source: ir.Value, tensor_map: ir.Value, corner: Sequence[Integer], reduce: str | None, cache: str | None
 ) -> None:
-    name, (prefix, suffix) = Operands(e), ("cp", "") if reduce is None else ("cp.reduce", f".{reduce}")
+    name, (prefix, suffix) = Operands(), ("cp", "") if reduce is None else ("cp.reduce", f".{reduce}")
     opcode = f"{prefix}.async.bulk.tensor.{len(corner)}d.global.shared::cta{suffix}.tile.bulk_group"
-    _issue(e, opcode, name, f"{name.box(tensor_map, corner)}, [{name(source)}]", None, cache)
+    _issue(e, opcode, name, f"{_box(e, name, tensor_map, corner)}, [{name(source)}]", None, cache)
 
 
 def prefetch(e: Emitter, tensor_map: ir.Value, corner: Sequence[Integer]) -> None:
-    name, opcode = Operands(e), f"cp.async.bulk.prefetch.tensor.{len(corner)}d.L2.global.tile"
-    _issue(e, opcode, name, name.box(tensor_map, corner), None, None)
+    name, opcode = Operands(), f"cp.async.bulk.prefetch.tensor.{len(corner)}d.L2.global.tile"
+    _issue(e, opcode, name, _box(e, name, tensor_map, corner), None, None)
 
 
 def bulk_load(
@@ -76,7 +67,7 @@ def bulk_load(
     receivers: Integer | None,
     cache: str | None,
 ) -> None:
-    name, origin = Operands(e), "global" if space_of(source) == "global" else "shared::cta"
+    name, origin = Operands(), "global" if space_of(source) == "global" else "shared::cta"
     fields = f"[{name(destination)}], [{name(source)}], {nbytes}, [{name(barrier)}]"
     _issue(e, f"cp.async.bulk.shared::cluster.{origin}.{_TO_BARRIER}", name, fields, receivers, cache)
 
@@ -90,7 +81,7 @@ def bulk_store(
     dtype: DType,
     cache: str | None,
 ) -> None:
-    name = Operands(e)
+    name = Operands()
     fields = f"[{name(destination)}], [{name(source)}], {nbytes}"
     if reduce is None:
         _issue(e, "cp.async.bulk.global.shared::cta.bulk_group", name, fields, None, cache)

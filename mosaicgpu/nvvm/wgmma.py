@@ -9,6 +9,7 @@ from llvmlite import ir
 from mosaicgpu.dtypes import DType, bit_width, is_float, short_name
 from mosaicgpu.layouts.operands import STEP_BYTES, Operand
 from mosaicgpu.nvvm.emitter import Emitter
+from mosaicgpu.nvvm.operands import Operands
 from mosaicgpu.nvvm.types import F32, I32, I64, VOID
 from mosaicgpu.nvvm.words import Integer
 
@@ -67,15 +68,13 @@ def mma(
     types, bits = register_types(result, columns), bit_width(operand_dtypes[0])
     if not is_float(result) and operand_dtypes[0] != operand_dtypes[1]:
         e.require_ptx(84)
-    groups = types, a if isinstance(a, Sequence) else [e.value(a, I64)], [e.value(b, I64)], [accumulate]
-    numbers = iter(range(sum(map(len, groups))))
-    fields = [", ".join(f"${next(numbers)}" for _ in group) for group in groups]
-    fields = [f"{{{field}}}" if len(group) > 1 else field for field, group in zip(fields, groups, strict=True)]
+    name, left = Operands(len(types)), a if isinstance(a, Sequence) else [e.value(a, I64)]
+    fields = [name.results, name(*left), name(e.value(b, I64)), name(accumulate)]
     fields += ["1", "1"] * is_float(result)  # Neither operand is negated.
     fields += [str(int(not operand.k_major)) for operand in operands if operand and bits == 16]
     names = [short_name(result).replace("i", "s"), *(_SPELLINGS.get(n, n) for n in map(short_name, operand_dtypes))]
     text = f"wgmma.mma_async.sync.aligned.m64n{columns}k{8 * STEP_BYTES // bits}.{'.'.join(names)} {', '.join(fields)};"
-    return e.ptx(text, types, [value for group in groups[1:] for value in group], initial=accumulator, convergent=True)
+    return e.ptx(text, types, name.values, initial=accumulator, convergent=True)
 
 
 def commit(e: Emitter) -> None:

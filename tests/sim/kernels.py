@@ -1,9 +1,21 @@
 """Wraps hand-written PTX fragments into kernels, and runs them."""
 
+import ml_dtypes
 import numpy as np
 
 from mosaicgpu.sim import TensorMap, run_ptx
 
+DTYPES = {
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "tf32": np.float32,
+    "f32": np.float32,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
+    "s8": np.int8,
+    "u8": np.uint8,
+    "s32": np.int32,
+}
 REGISTER_OF_SIZE = {1: "%rs", 2: "%rs", 4: "%r", 8: "%rd"}
 
 

@@ -1,23 +1,11 @@
 """`mma.sync` against NumPy. Fragments are dealt out element by element, by the manual's formulas."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 from mosaicgpu.errors import SimulationError
-from tests.sim.kernels import run
+from tests.sim.kernels import DTYPES, run
 
-DTYPES = {
-    "f16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-    "tf32": np.float32,
-    "f32": np.float32,
-    "e4m3": ml_dtypes.float8_e4m3fn,
-    "e5m2": ml_dtypes.float8_e5m2,
-    "s8": np.int8,
-    "u8": np.uint8,
-    "s32": np.int32,
-}
 GROUP, THREAD = np.divmod(np.arange(32)[:, None], 4)
 
 

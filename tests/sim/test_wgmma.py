@@ -8,19 +8,8 @@ import numpy as np
 import pytest
 
 from mosaicgpu.errors import DeadlockError, SimulationError
-from tests.sim.kernels import init_barrier, run, wait
+from tests.sim.kernels import DTYPES, init_barrier, run, wait
 
-DTYPES = {
-    "f16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-    "tf32": np.float32,
-    "f32": np.float32,
-    "e4m3": ml_dtypes.float8_e4m3fn,
-    "e5m2": ml_dtypes.float8_e5m2,
-    "s8": np.int8,
-    "u8": np.uint8,
-    "s32": np.int32,
-}
 COMMIT = "wgmma.commit_group.sync.aligned;"
 WAIT = "wgmma.wait_group.sync.aligned 0;"
 

@@ -37,6 +37,7 @@ CACHE_HINTS = ("streaming", "bypass_l1", "evict_first", "evict_last")
 UPDATES = ("add", "min", "max", "and", "or", "xor", "exchange", "cas", "load", "store", "wait")
 READS = ("load", "wait")
 ORDERS = ("relaxed", "acquire", "release", "acq_rel")
+_FEWER_ORDERS = {**dict.fromkeys(READS, ("relaxed", "acquire")), "store": ("relaxed", "release")}
 
 
 @dataclass(frozen=True)
@@ -168,7 +169,7 @@ def atomic(
         check_writable(ref)
     if not _has_atomic(update, dtype) or (fetch and update in ("store", "wait")):
         raise KernelError(f"There is no atomic `{update}` on {dtype.name}.")
-    check_choice("order", order, ORDERS[:2] if update in READS else ORDERS[::2] if update == "store" else ORDERS)
+    check_choice("order", order, _FEWER_ORDERS.get(update, ORDERS))
     check_choice("scope", among, SCOPES)
     if among == "block" and ref.ref.space is Space.PEER:
         raise KernelError(
