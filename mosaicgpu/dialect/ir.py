@@ -50,6 +50,10 @@ class Scope:
     def warps(self) -> int:
         return self.launch.warps if self.role is None else self.role.warps
 
+    @property
+    def copies(self) -> int:
+        return 1 if self.role is None else self.role.copies
+
 
 @dataclass(eq=False)
 class Value:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import grid
-from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.errors import static_int
 from mosaicgpu.language.tracing import emit, scope
 from mosaicgpu.language.values import Value
 
@@ -34,9 +34,7 @@ def index_in_cluster(axis: int) -> Value:
 
 def grid_size(axis: int) -> int:
     """The blocks along an axis of the grid, which is how a kernel with `grid="resident"` learns it."""
-    if static_int(axis, "The axis") not in range(3):
-        raise KernelError(f"A grid has the axes 0, 1 and 2, but not {axis}.")
-    return scope().launch.grid[axis]
+    return scope().launch.grid[grid.check_axis(static_int(axis, "The axis"))]
 
 
 def cdiv(a: Index, b: int) -> Index:

@@ -6,10 +6,16 @@ import functools
 
 from mosaicgpu.errors import LayoutError
 from mosaicgpu.layouts import gf2
-from mosaicgpu.layouts.register import Layout
+from mosaicgpu.layouts.register import Layout, extents
 
 INSTRUCTION = ROWS, COLUMNS, DEPTH = 16, 8, 16
 _PAIRS = ((0, 1), (8, 0))  # The register bases of one instruction's result, and of A.
+
+
+def left_offsets(row: int, k: int, itemsize: int) -> list[gf2.Coord]:
+    """A thread's elements of A for one instruction, in the order of its registers, which wgmma shares."""
+    run = 4 // itemsize
+    return [(row + down, k + half + i) for half in (0, 4 * run) for down in (0, 8) for i in range(run)]
 
 
 @functools.lru_cache(maxsize=256)
@@ -48,6 +54,6 @@ def result_layout(rows: int, columns: int, warps: int, left: Layout | None, righ
     bases = [basis if any(basis) or not free else free.pop(0) for basis in stated]
     one_warp = Layout.mma((1, 1))
     spread = gf2.Subspace([*_PAIRS, *one_warp.lanes, *bases])
-    limits = (1 << used.bit_length() for used in gf2.bits_used(2, bases))
+    limits = extents(2, bases)
     held = [unit for axis, limit in enumerate(limits) for unit in gf2.units(2, axis, 1, limit) if spread.add(unit)]
     return Layout(registers=[*_PAIRS, *held], lanes=one_warp.lanes, warps=bases)

@@ -80,7 +80,9 @@ def make_map(context: Context, op: Op, tensor: Tensor, strided: Strided, box: Co
         with e.when(threads.elect(e)):
             fields = strided.origin, tensor.dtype, strided.shape, strided.strides, box
             tensor_maps.fill(e, staged, *fields, swizzle=swizzle, nan_fill=tensor.nan_fill)
-            if op.scope.depth:  # The unit works in order, so after this wait, earlier loads too have read the slot.
+            # An H100 reads maps in the order of issue, though PTX does not promise it. So after this wait for stores,
+            # earlier loads too have read the slot.
+            if op.scope.depth:
                 tma.commit(e)
                 tma.wait(e, 0, reads_only=True)
         threads.sync_warp(e)
@@ -94,6 +96,6 @@ def _slot(context: Context, op: Op) -> ir.Value:
     e, table, grid = context.emitter, context.workspaces[op], context.kernel.launch.grid
     places = (threads.special_register(e, f"ctaid.{axis}") for axis in "xyz")
     block = sum(place * math.prod(grid[:axis]) for axis, place in enumerate(places))
-    group = block * (op.scope.role.copies if op.scope.role else 1) + context.group.copy
+    group = block * op.scope.copies + context.group.copy
     padding = e.word(e.builder.ptrtoint(table, I64)) * -1 & MAP_BYTES - 1
     return e.offset(table, e.word(e.value(group, I64)) * MAP_BYTES + padding)

@@ -74,10 +74,13 @@ def kernel(
                 with collector_paused():
                     return trace_kernel(body, launch, inputs, outputs, aliases, auto_barriers=bool(auto_barriers))
 
-            traced = trace(blocks) if blocks else _trace_resident(trace, together, multiprocessor_count(arch))
+            if blocks:
+                compiled = CompiledKernel(traced := trace(blocks))
+            else:
+                traced, compiled = _trace_resident(trace, together, multiprocessor_count(arch))
             if not outputs and not is_observable(traced):
                 raise KernelError("`out_shape` needs at least one output, unless the kernel prints or asserts.")
-            return _launch(traced, list(operands), list(outputs or (_RECEIPT,)), dict(aliases))
+            return _launch(traced, compiled, list(operands), list(outputs or (_RECEIPT,)), dict(aliases))
 
         bind.__name__ = name_of(body)
         jitted = jax.jit(bind, inline=True)
@@ -100,20 +103,27 @@ def kernel(
 
 def _trace_resident(
     trace: Callable[[tuple[int, int, int]], Kernel], cluster: tuple[int, int, int], multiprocessors: int
-) -> Kernel:
+) -> tuple[Kernel, CompiledKernel]:
     """A kernel knows its grid, and what fits depends on the kernel, so a wrong guess is traced again."""
     clusters, may_grow = max(1, multiprocessors // math.prod(cluster)), True
     while True:
         traced = trace((clusters * cluster[0], cluster[1], cluster[2]))
-        fitting = CompiledKernel(traced).resident_clusters
+        compiled = CompiledKernel(traced)
+        fitting = compiled.resident_clusters
         if not fitting:
             raise ResourceError(f"The GPU has no room for one cluster of `{traced.name}`.", traced.location)
         if fitting == clusters or (fitting > clusters and not may_grow):
-            return traced
+            return traced, compiled
         clusters, may_grow = fitting, False
 
 
-def _launch(traced: Kernel, operands: list[Any], results: list[jax.ShapeDtypeStruct], aliases: dict[int, int]) -> Any:
+def _launch(
+    traced: Kernel,
+    compiled: CompiledKernel,
+    operands: list[Any],
+    results: list[jax.ShapeDtypeStruct],
+    aliases: dict[int, int],
+) -> Any:
     """A workspace is one more result, and one that starts as zeros is those zeros in place."""
     kept = len(results)
     for workspace in list_workspaces(traced):
@@ -121,7 +131,7 @@ def _launch(traced: Kernel, operands: list[Any], results: list[jax.ShapeDtypeStr
         if workspace.zeroed:
             aliases[len(operands)] = len(results) - 1
             operands.append(jnp.zeros(results[-1].shape, np.uint32))
-    params = {"kernel": CompiledKernel(traced), "outputs": tuple(results), "aliases": tuple(aliases.items())}
+    params = {"kernel": compiled, "outputs": tuple(results), "aliases": tuple(aliases.items())}
     return launch_p.bind(*operands, **params)[:kept]
 
 

@@ -9,15 +9,20 @@ from mosaicgpu.dtypes import I32
 from mosaicgpu.errors import KernelError
 
 
-def _check_axis(scope: Scope, *, axis: int) -> ArrayType:
+def check_axis(axis: int) -> int:
     if axis not in range(3):
         raise KernelError(f"A grid has the axes 0, 1 and 2, but not {axis}.")
+    return axis
+
+
+def _place_type(scope: Scope, *, axis: int) -> ArrayType:
+    check_axis(axis)
     return scalar_type(I32)
 
 
-block_index = define("mg.block_index", pure=True)(_check_axis)
-cluster_index = define("mg.cluster_index", pure=True)(_check_axis)
-index_in_cluster = define("mg.index_in_cluster", pure=True)(_check_axis)
+block_index = define("mg.block_index", pure=True)(_place_type)
+cluster_index = define("mg.cluster_index", pure=True)(_place_type)
+index_in_cluster = define("mg.index_in_cluster", pure=True)(_place_type)
 
 
 def _record_place(op: Op) -> None:

@@ -84,7 +84,7 @@ def allocate_shared(kernel: Kernel) -> SharedMemory:
 
 
 def _requests(op: Op) -> Iterator[tuple[object, Allocation]]:
-    copies = op.scope.role.copies if op.scope.role else 1
+    copies = op.scope.copies
 
     def request(name: str, what: str, item_bytes: int, alignment: int, count: int = 1) -> Allocation:
         description = "".join(f"{n} {unit} x " for n, unit in ((copies, "copies"), (count, "stages")) if n > 1) + what

@@ -27,7 +27,7 @@ def list_workspaces(kernel: Kernel) -> list[Workspace]:
         if op.kind is memory.workspace:
             listed.append(Workspace(op, op["name"], op.result.ref.memory.nbytes, op["zeroed"]))
         elif tma.makes_map(op):
-            groups = math.prod(kernel.launch.grid) * (op.scope.role.copies if op.scope.role else 1)
+            groups = math.prod(kernel.launch.grid) * op.scope.copies
             if groups * MAP_BYTES >= memory.MAX_WORKSPACE_BYTES:
                 raise ResourceError(
                     f"Each of {groups:,} groups would make a tensor map here, in {groups * MAP_BYTES:,} bytes of "

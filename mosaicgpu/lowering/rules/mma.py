@@ -10,7 +10,7 @@ from llvmlite import ir
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import mma
 from mosaicgpu.dtypes import F32
-from mosaicgpu.layouts.fragments import COLUMNS, DEPTH, ROWS
+from mosaicgpu.layouts.fragments import COLUMNS, DEPTH, ROWS, left_offsets
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
@@ -28,7 +28,7 @@ def _mma(context: Context, op: Op, a: FragmentedArray, b: FragmentedArray, c: Fr
 
     # With K outermost, neighbouring instructions do not wait for one another.
     for k, (m, n) in itertools.product(range(0, a.type.shape[1], DEPTH), corners):
-        left = words(a, ((m + row, k + half + i) for half in (0, 8) for row in (0, 8) for i in (0, 1)))
+        left = words(a, left_offsets(m, k, a.type.dtype.itemsize))
         right = words(b, ((k + half + i, n) for half in (0, 8) for i in (0, 1)))
         offsets = [(m + row, n + i) for row in (0, 8) for i in (0, 1)]
         sums = [registers[offset] for offset in offsets]

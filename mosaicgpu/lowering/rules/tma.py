@@ -19,7 +19,7 @@ from mosaicgpu.lowering.addresses import Address, Barrier, in_bytes
 from mosaicgpu.lowering.clusters import peer_mask, place_in_cluster
 from mosaicgpu.lowering.context import Context, TensorMap, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
-from mosaicgpu.lowering.masks import both
+from mosaicgpu.lowering.masks import both, predicate_at
 from mosaicgpu.lowering.tensor_maps import DescribedAddress, Map, clamped, coordinates, make_map, strided_of
 from mosaicgpu.nvvm import mbarrier
 from mosaicgpu.nvvm import tma as instructions
@@ -33,10 +33,6 @@ def _map_of(context: Context, copy: Copy, address: Address) -> Map:
     if isinstance(address, DescribedAddress) and address.made is not None:
         return address.made
     return Map(context.tensor_maps[TensorMap.of(copy)])
-
-
-def _condition(predicate: FragmentedArray | None) -> ir.Value | None:
-    return None if predicate is None else predicate.scalar
 
 
 def _run_pointers(
@@ -73,7 +69,7 @@ def _load(
             of_ring = op.operands[2].type_as(BarrierType).kind is BarrierKind.SLOT
             mbarrier.expect_bytes(e, barrier.pointer, nbytes, arrive=not of_ring)
         ending = barrier.pointer, peer_mask(context, op["multicast"]) if blocks > 1 else None, op["cache"]
-        with e.when(_condition(predicate)):
+        with e.when(predicate_at(predicate, ())):
             if copy := tma.tensor_copy(op):
                 tensor_map = _map_of(context, copy, source)
                 for corner in _own_share(context, op, copy.boxes.corners):
@@ -97,14 +93,14 @@ def _store(
     predicate: FragmentedArray | None = None,
     rows: FragmentedArray | None = None,
 ) -> None:
-    e, copy, runs = context.emitter, tma.tensor_copy(op), _condition(predicate)
+    e, copy, enabled = context.emitter, tma.tensor_copy(op), predicate_at(predicate, ())
     if copy is not None:
         tensor_map = _map_of(context, copy, destination)
         if rows is not None:
-            runs = both(e.builder, runs, e.compare(context.index(rows), ">", 0))
-            tensor_map = _bounded(context, op, copy, destination, tensor_map, context.index(rows), runs)
+            enabled = both(e.builder, enabled, e.compare(context.index(rows), ">", 0))
+            tensor_map = _bounded(context, op, copy, destination, tensor_map, context.index(rows), enabled)
     with context.one_thread():
-        with e.when(runs):
+        with e.when(enabled):
             if copy is not None:
                 # Were a coordinate to wrap around, a load would still miss the array, but a store would fault.
                 starts = [at if isinstance(at, int) else at.resized(64) for at in destination.starts]
@@ -130,7 +126,7 @@ def _store_runs(context: Context, op: Op, source: Address, destination: Address)
 
 
 def _bounded(
-    context: Context, op: Op, copy: Copy, destination: Address, whole: Map, rows: Integer, runs: ir.Value | None
+    context: Context, op: Op, copy: Copy, destination: Address, whole: Map, rows: Integer, enabled: ir.Value | None
 ) -> Map:
     """The hardware clips only at a map's edge, so a store that is cut short gets a map whose edge is the bound."""
     e, window, strided = context.emitter, window_of(op.operands[1]), strided_of(destination, copy.tensor)
@@ -140,7 +136,7 @@ def _bounded(
         shape[axis] = clamped(e, e.word(e.value(destination.starts[axis], I64)) + rows, 1, shape[axis])
         return [make_map(context, op, copy.tensor, replace(strided, shape=shape), copy.boxes.box, copy.swizzle)]
 
-    is_short = both(e.builder, runs, e.compare(rows, "<", window.sizes[axis]))
+    is_short = both(e.builder, enabled, e.compare(rows, "<", window.sizes[axis]))
     return replace(whole, pointer=e.either(is_short, shortened, lambda: [whole.pointer])[0])
 
 
@@ -149,7 +145,7 @@ def _prefetch(context: Context, op: Op, source: Address, predicate: FragmentedAr
     e, copy = context.emitter, tma.tensor_copy(op)
     assert copy is not None
     tensor_map = _map_of(context, copy, source)
-    with context.one_thread(), e.when(_condition(predicate)):
+    with context.one_thread(), e.when(predicate_at(predicate, ())):
         for corner in copy.boxes.corners:
             instructions.prefetch(e, tensor_map.pointer, coordinates(e, tensor_map, source.starts, corner))
 

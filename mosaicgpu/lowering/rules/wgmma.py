@@ -10,6 +10,7 @@ from llvmlite import ir
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import arithmetic, wgmma
 from mosaicgpu.dialect.types import AccumulatorType, ArrayType
+from mosaicgpu.layouts.fragments import left_offsets
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.operands import STEP_BYTES, Operand
 from mosaicgpu.lowering.addresses import Address
@@ -98,8 +99,7 @@ def _mma(
 
 
 def _operand_words(e: Emitter, a: FragmentedArray, first_row: int, k: int) -> list[ir.Value]:
-    run = 4 // a.type.dtype.itemsize
-    offsets = [(first_row + row, k + half + i) for half in (0, 4 * run) for row in (0, 8) for i in range(run)]
+    offsets = left_offsets(first_row, k, a.type.dtype.itemsize)
     return pack(e, [a.registers[offset] for offset in offsets], a.type.dtype)
 
 

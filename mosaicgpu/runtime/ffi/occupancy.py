@@ -42,8 +42,7 @@ def resident_blocks(
     driver, device, count = cuda.open_driver(extra=tuple(PROTOTYPES.items())), c_int(), c_int()
     with contextlib.ExitStack() as undo:
         driver.call("cuDeviceGet", byref(device), gpu.local_hardware_id)
-        context = c_void_p()
-        driver.call("cuDevicePrimaryCtxRetain", byref(context), device)
+        context = driver.get("cuDevicePrimaryCtxRetain", device)
         undo.callback(driver.call, "cuDevicePrimaryCtxRelease_v2", device)
         driver.call("cuCtxPushCurrent_v2", context)
         undo.callback(driver.get, "cuCtxPopCurrent_v2")
