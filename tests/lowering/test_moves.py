@@ -56,16 +56,13 @@ def test_distinct_patterns_survive_every_pair_of_named_layouts(source):
 
 @pytest.mark.parametrize("transforms", TRANSFORMS, ids=str)
 def test_distinct_patterns_survive_every_transform(transforms):
-    # One layout has 1,024 elements in each thread, which take seconds to compile, so only the last transform meets it.
-    layouts = [x for x in NAMED if transforms is TRANSFORMS[-1] or len(x.offsets(SHAPE)) < 1024]
-
     def body(x, out):
         s = mg.smem(mg.Buffer(SHAPE, x.dtype, transforms))
-        for position, (stored, loaded) in enumerate(itertools.pairwise([*layouts, layouts[0]])):
+        for position, (stored, loaded) in enumerate(itertools.pairwise([*NAMED, NAMED[0]])):
             s[...] = x.load(stored) ^ position
             out[position] = s.load(loaded) ^ position
 
-    for result in run(body, spec((len(layouts), *SHAPE), np.uint16), DISTINCT):
+    for result in run(body, spec((len(NAMED), *SHAPE), np.uint16), DISTINCT):
         assert_same(result, DISTINCT)
 
 
