@@ -105,11 +105,11 @@ class Turns:
     """
 
     def __init__(self, *, name: str | None = None) -> None:
-        self._body, name = current().region, choose_name(name, "turns")
-        role = self._body.scope.role
-        if role is None or self._body.scope.depth:
+        body, name = current().region, choose_name(name, "turns")
+        role = body.scope.role
+        if role is None or body.scope.depth:
             raise KernelError("`mg.Turns` must be made in the body of a role, outside loops and conditions.")
-        self._copy, self._copies, self._inside = Value(self._body.arguments[0]), role.copies, False
+        self._copy, self._copies, self._inside = Value(body.arguments[0]), role.copies, False
         if role.copies > 1:
             # A turn is passed on where the copy that leaves meets the one that waits.
             self._gates = NamedBarrier(2 * role.warps, count=role.copies, name=name)

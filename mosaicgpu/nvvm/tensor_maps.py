@@ -8,6 +8,7 @@ from llvmlite import ir
 
 from mosaicgpu.dtypes import DType, short_name
 from mosaicgpu.nvvm.emitter import Emitter
+from mosaicgpu.nvvm.operands import Operands
 from mosaicgpu.nvvm.types import I32, I64, VOID
 from mosaicgpu.nvvm.words import Integer
 
@@ -36,8 +37,9 @@ def fill(
     def replace(field: str, value: ir.Value | int, axis: int | None = None) -> None:
         wide = field in ("global_address", "global_stride")
         opcode = f"tensormap.replace.tile.{field}.shared::cta.b1024.b{64 if wide else 32}"
-        fields = ["[$0]", *([] if axis is None else [str(axis)]), str(value) if isinstance(value, int) else "$1"]
-        e.ptx(f"{opcode} {', '.join(fields)};", [], [staged] if isinstance(value, int) else [staged, value])
+        name, ordinal = Operands(), [] if axis is None else [str(axis)]
+        fields = [f"[{name(staged)}]", *ordinal, str(value) if isinstance(value, int) else name(value)]
+        e.ptx(f"{opcode} {', '.join(fields)};", [], name.values)
 
     e.require_ptx(86)  # A driver that cannot read this version takes strides in other units.
     replace("global_address", origin)

@@ -20,12 +20,14 @@ def _box(e: Emitter, name: Operands, tensor_map: ir.Value, corner: Sequence[Inte
     return f"[{name(tensor_map)}, {{{', '.join(name(e.value(at)) for at in corner[::-1])}}}]"
 
 
-def _issue(e: Emitter, opcode: str, name: Operands, fields: str, receivers: Integer | None, cache: str | None) -> None:
+def _issue(
+    e: Emitter, opcode: str, name: Operands, fields: str, receivers: Integer | None, cache: str | None, suffix: str = ""
+) -> None:
     if receivers is not None:
         opcode, fields = f"{opcode}.multicast::cluster", f"{fields}, {name(e.value(receivers, I16))}"
     if cache is not None:
         opcode, fields = f"{opcode}.L2::cache_hint", f"{fields}, {name(cache_policy(e, cache))}"
-    e.ptx(f"{opcode} {fields};", [], name.values, convergent=True)
+    e.ptx(f"{opcode}{suffix} {fields};", [], name.values, convergent=True)
 
 
 def load(
@@ -82,13 +84,9 @@ def bulk_store(
     cache: str | None,
 ) -> None:
     name = Operands()
+    prefix, suffix = ("cp", "") if reduce is None else ("cp.reduce", f".{_reduction(reduce, dtype)}")
     fields = f"[{name(destination)}], [{name(source)}], {nbytes}"
-    if reduce is None:
-        _issue(e, "cp.async.bulk.global.shared::cta.bulk_group", name, fields, None, cache)
-        return
-    hint, policy = ("", "") if cache is None else (".L2::cache_hint", f", {name(cache_policy(e, cache))}")
-    opcode = f"cp.reduce.async.bulk.global.shared::cta.bulk_group{hint}.{_reduction(reduce, dtype)}"
-    _issue(e, opcode, name, fields + policy, None, None)
+    _issue(e, f"{prefix}.async.bulk.global.shared::cta.bulk_group", name, fields, None, cache, suffix)
 
 
 def _reduction(reduce: str, dtype: DType) -> str:

@@ -32,30 +32,31 @@ def box_in_tensor(region: Region, start: int, tiling: Tiling, corner: Sequence[i
             f"misaligned TMA copy: the box at {tuple(corner)} of {region.name} starts "
             f"{corner[-1] * tiling.item_size} bytes into a row, which is not a multiple of {_CHUNK}"
         )
-    if writes and min(corner) < 0:
+    if not writes:
+        return _clipped(region, start, tiling, corner)
+    if min(corner) < 0:
         raise Fault(f"a TMA store to {region.name} starts at {tuple(corner)}; only loads take negative coordinates")
-    if writes:  # Unlike a load, a store is clipped in whole chunks, and so writes on past an edge that cuts one.
-        tiling = replace(
-            tiling, shape=(*tiling.shape[:-1], tiling.shape[-1] + -tiling.shape[-1] % (_CHUNK // tiling.item_size))
+    # Unlike a load, a store is clipped in whole chunks, and so writes on past an edge that cuts one.
+    width = tiling.shape[-1] + -tiling.shape[-1] % (_CHUNK // tiling.item_size)
+    box = _clipped(region, start, replace(tiling, shape=(*tiling.shape[:-1], width)), corner)
+    if (end := int(box.offsets.max(initial=-box.unit)) + box.unit) > region.size:
+        raise Fault(
+            f"out-of-bounds TMA store: it writes whole chunks of {_CHUNK} bytes, and so reaches byte {end} of "
+            f"{region.name}, which has {region.size} bytes"
         )
+    return box
+
+
+def _clipped(region: Region, start: int, tiling: Tiling, corner: Sequence[int]) -> Pieces:
     start += sum(index * stride for index, stride in zip(corner, tiling.strides, strict=True))
     if all(0 <= index <= n - size for index, n, size in zip(corner, tiling.shape, tiling.box, strict=True)):
-        return _within(Pieces(region, start + _tensor_offsets(tiling, _CHUNK), _CHUNK))
+        return Pieces(region, start + _tensor_offsets(tiling, _CHUNK), _CHUNK)
     unit = math.gcd(_CHUNK, tiling.shape[-1] * tiling.item_size)  # The tensor's edge may cut a chunk.
     indices = [index + steps for index, steps in zip(corner, _box_indices(tiling, unit), strict=True)]
     within = [(index >= 0) & (index < n) for index, n in zip(indices, tiling.shape, strict=True)]
     inside = reduce(np.logical_and.outer, within).reshape(-1)
     offsets = start + _tensor_offsets(tiling, unit)[inside]
-    return _within(Pieces(region, offsets, unit, inside, _NAN_FILL if tiling.nan_fill else 0))
-
-
-def _within(box: Pieces) -> Pieces:
-    if (end := int(box.offsets.max(initial=-box.unit)) + box.unit) > box.region.size:
-        raise Fault(
-            f"out-of-bounds TMA store: it writes whole chunks of {_CHUNK} bytes, and so reaches byte {end} of "
-            f"{box.region.name}, which has {box.region.size} bytes"
-        )
-    return box
+    return Pieces(region, offsets, unit, inside, _NAN_FILL if tiling.nan_fill else 0)
 
 
 def box_in_shared(region: Region, start: int, tiling: Tiling) -> Pieces:

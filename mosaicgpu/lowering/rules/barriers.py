@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import barriers
-from mosaicgpu.dialect.ops.peers import is_remote
 from mosaicgpu.dialect.passes.allocation import BARRIER_BYTES
 from mosaicgpu.dialect.types import BarrierType
 from mosaicgpu.lowering import bounds
@@ -67,7 +66,7 @@ def _wait(context: Context, op: Op, barrier: Barrier, stated: FragmentedArray | 
 
 def _among_blocks(context: Context, op: Op) -> bool:
     """Only a barrier on which other blocks arrive pays for ordering across the cluster."""
-    return is_remote(op.operands[0]) or barriers.declaration_of(op.operands[0]) in context.shared_with_peers
+    return barriers.declaration_of(op.operands[0]) in context.shared_with_peers
 
 
 @rule(barriers.named_arrive)

@@ -116,8 +116,7 @@ def _fence(d: Decoder) -> Run:
 
 @decodes("prefetch.tensormap", "prefetch.param.tensormap", "prefetch.const.tensormap")
 def _prefetch(d: Decoder) -> Run:
-    space = "generic" if d.name == "prefetch.tensormap" else d.name.split(".")[1]
-    space = d.space("param", "const") if space == "generic" else space
+    space = d.space("param", "const") if d.name == "prefetch.tensormap" else d.name.split(".")[1]
     address = d.address(d.operands(1)[0], space)
 
     def run(warp: Warp) -> None:
