@@ -71,6 +71,11 @@ class MemoryLayout:
         return self.bits * self.per_byte // 8
 
     @property
+    def row_pitch(self) -> int:
+        """The addresses in the rows that `row_alignment` speaks of."""
+        return self.swizzle * self.per_byte
+
+    @property
     def nbytes(self) -> int:
         return -(-math.prod(self.shape) * self.bits // 8)
 
@@ -116,7 +121,7 @@ class MemoryLayout:
                     f"A slice of {size} from {where} cuts across the tiles of {tile} along axis {axis}.",
                     hint=f"start at a multiple of {tile} (`mg.multiple_of` asserts one), or stay inside one tile.",
                 )
-        moves, row = self._moves(axis, start), self.swizzle * self.per_byte
+        moves, row = self._moves(axis, start), self.row_pitch
         return replace(
             self,
             shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]),

@@ -28,8 +28,8 @@ def is_k_major(memory: MemoryLayout, k_axis: int) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def plan_operand(memory: MemoryLayout, rows: int, name: str) -> Operand:
-    """Describes a ref of shape [M or N, K] to instructions that each read `rows` of it and 32 bytes of K.
+def plan_operand(memory: MemoryLayout, rows: int, name: str, step_bytes: int = STEP_BYTES) -> Operand:
+    """Describes a ref of shape [M or N, K] to instructions that each read `rows` of it and `step_bytes` of K.
 
     The tensor cores read atoms of 8 rows, each row as wide as the swizzle, or 16 bytes without one. Atoms lie at one
     constant stride along each axis. The strides are read off the first atoms, then held to every element.
@@ -40,7 +40,7 @@ def plan_operand(memory: MemoryLayout, rows: int, name: str) -> Operand:
     atom = (across, contiguous) if k_major else (contiguous, across)
     period = SWIZZLE_ROWS * width if memory.swizzle else SWIZZLE_UNIT
     strides = []
-    for axis, step in enumerate((rows, STEP_BYTES // itemsize)):
+    for axis, step in enumerate((rows, step_bytes // itemsize)):
         (extent, pitch), index = atom[axis], np.arange(step)
         offsets = memory.axis_offsets(axis).reshape(-1, step)
         corners = offsets[:, :1]

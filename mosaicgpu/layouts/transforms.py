@@ -85,6 +85,16 @@ class Buffer:
             )
         return Buffer(shape, dtype, (Tile(plain.shape[-2], 8 * width // bit_width(plain.dtype)), Swizzle(width)))
 
+    @staticmethod
+    def scales(shape: Sequence[int], dtype: Any) -> Buffer:
+        """Scales as [M or N, blocks along K], in the 512-byte pieces that `mg.tcgen05.copy` takes to tensor memory."""
+        plain = Buffer(shape, dtype)
+        if len(plain.shape) < 2 or bit_width(plain.dtype) != 8 or plain.shape[-2] % 128 or plain.shape[-1] % 4:
+            raise LayoutError(f"Scales are copied as bytes, 128 rows by 4 blocks at a time, which {plain!r} is not.")
+        kept = len(plain.shape) - 2
+        order = Transpose(*range(kept), *(kept + axis for axis in (1, 0, 4, 2, 3, 5)))
+        return Buffer(shape, dtype, (Tile(128, 4), Tile(32, 4), order))
+
     def __repr__(self) -> str:
         return describe(self.dtype, self.shape) + "".join(f" {transform!r}" for transform in self.transforms)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from mosaicgpu.errors import LayoutError
 from mosaicgpu.layouts.gf2 import Coord
-from mosaicgpu.layouts.memory import SWIZZLE_ROWS, Digit, MemoryLayout, merged_digits
+from mosaicgpu.layouts.memory import SWIZZLE_ROWS, SWIZZLE_UNIT, Digit, MemoryLayout, merged_digits
 
 
 def reshaped_view(memory: MemoryLayout, shape: Coord) -> MemoryLayout:
@@ -52,6 +52,20 @@ def bitcast_view(memory: MemoryLayout, bits: int) -> MemoryLayout:
         alignment=memory.alignment * old // new,
         row_alignment=memory.row_alignment * old // new,
     )
+
+
+def padded_bytes_view(memory: MemoryLayout) -> MemoryLayout:
+    """A matrix of 4-bit elements in which every 16 along a row take the first half of 16 bytes, as one of bytes."""
+    across, (run, *outer) = memory.digits
+    strides = (digit.stride for digit in (*across, *outer))
+    if run != Digit(SWIZZLE_UNIT, 1) or math.gcd(memory.alignment, *strides) % (2 * SWIZZLE_UNIT):
+        raise LayoutError(
+            f"Beside an 8-bit operand, every {SWIZZLE_UNIT} elements along K must be followed by as many unused.",
+            hint="allocate twice the K, and pass `ref.reshape(rows, -1, 2, 16).at[:, :, 0].reshape(rows, -1)`.",
+        )
+    rows, columns = ([Digit(size, stride // 2) for size, stride in digits] for digits in (across, outer))
+    digits, alignments = (tuple(rows), merged_digits([run, *columns])), (memory.alignment, memory.row_alignment)
+    return MemoryLayout(memory.shape, digits, 8, memory.swizzle, *(alignment // 2 for alignment in alignments))
 
 
 def overlaid_view(memory: MemoryLayout, other: MemoryLayout) -> MemoryLayout:
