@@ -2,7 +2,7 @@
 
 import importlib as _importlib
 
-from mosaicgpu import cp_async, extend, tma, wgmma
+from mosaicgpu import cp_async, extend, tcgen05, tma, wgmma
 from mosaicgpu.errors import (
     CompileError,
     DeadlockError,
@@ -13,6 +13,7 @@ from mosaicgpu.errors import (
     SimulationError,
     TargetError,
 )
+from mosaicgpu.language.allocation import smem, smem_union, tmem, workspace
 from mosaicgpu.language.barriers import Barrier, NamedBarrier, Turns
 from mosaicgpu.language.control import cond, fori_loop, loop, optimization_barrier, switch, when, while_loop
 from mosaicgpu.language.creation import broadcast_in_dim, broadcast_to, concatenate, full, iota, zeros
@@ -43,13 +44,12 @@ from mosaicgpu.language.reductions import reduce, scan
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.ring import Ring
 from mosaicgpu.language.roles import role, specialize
-from mosaicgpu.language.shared import smem, smem_union, workspace
 from mosaicgpu.language.sync import async_fence, cluster_arrive, cluster_wait, memory_fence, sync_cluster, sync_threads
 from mosaicgpu.language.values import Value, where
-from mosaicgpu.layouts import Buffer, Layout, Swizzle, Tile, Transpose, bank_conflicts
+from mosaicgpu.layouts import Buffer, Layout, Swizzle, TensorBuffer, Tile, Transpose, bank_conflicts
 from mosaicgpu.runtime import ffi as _ffi
 from mosaicgpu.runtime.compiled import CompiledKernel
-from mosaicgpu.runtime.devices import multiprocessor_count
+from mosaicgpu.runtime.devices import multiprocessor_count, resolve_arch
 from mosaicgpu.runtime.kernel import kernel
 from mosaicgpu.runtime.primitive import compile
 from mosaicgpu.runtime.simulation import Simulation, simulate
@@ -72,6 +72,7 @@ __all__ = [
     "SimulationError",
     "Swizzle",
     "TargetError",
+    "TensorBuffer",
     "Tile",
     "Transpose",
     "Turns",
@@ -119,6 +120,7 @@ __all__ = [
     "optimization_barrier",
     "print_layout",
     "reduce",
+    "resolve_arch",
     "role",
     "rsqrt",
     "scan",
@@ -132,7 +134,9 @@ __all__ = [
     "sync_cluster",
     "sync_threads",
     "tanh",
+    "tcgen05",
     "tma",
+    "tmem",
     "wgmma",
     "when",
     "where",

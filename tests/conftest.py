@@ -7,6 +7,8 @@ import hypothesis
 import jax
 import pytest
 
+import mosaicgpu as mg
+
 jax.config.update("jax_num_cpu_devices", 2)
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
@@ -18,6 +20,12 @@ def pytest_runtest_setup(item):
     on_card = jax.default_backend() == "gpu"
     if item.get_closest_marker("card") and not on_card:
         pytest.skip("needs a Hopper GPU")
+
+
+@pytest.fixture(autouse=True)
+def blackwell_or_simulator(request):
+    if request.node.get_closest_marker("blackwell") and mg.resolve_arch() != "sm_100a":
+        request.getfixturevalue("simulated")
 
 
 @pytest.fixture

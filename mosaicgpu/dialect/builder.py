@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from mosaicgpu.dialect.ir import Op, OpKind, Region, Value
+from mosaicgpu.dialect.ir import Op, OpKind, Region, Scope, Value
 from mosaicgpu.dialect.types import AccumulatorType, ArrayType, Type
 from mosaicgpu.errors import KernelError, Location, TargetError
 from mosaicgpu.targets import TARGETS
@@ -32,14 +32,14 @@ def check_op(op: Op) -> list[Type]:
     for operand in op.operands:
         check_visible(operand, op.parent)
     if op.kind.feature is not None:
-        check_feature(op.parent, op.kind.feature)
+        check_feature(op.scope, op.kind.feature)
     regions = {"regions": op.regions} if op.regions else {}
     types = op.kind.check(op.scope, *op.operands, **op.attributes, **regions)
     return [] if types is None else list(types) if isinstance(types, Iterable) else [types]
 
 
-def check_feature(region: Region, feature: str) -> None:
-    target = region.scope.launch.target
+def check_feature(scope: Scope, feature: str) -> None:
+    target = scope.launch.target
     if feature not in target.features:
         others = " or ".join(f'arch="{other.name}"' for other in TARGETS if feature in other.features)
         raise TargetError(f"{target.name} ({target.family}) has no {feature}.", hint=f"build this kernel for {others}.")

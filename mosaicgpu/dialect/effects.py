@@ -17,16 +17,17 @@ class Unit(enum.Enum):
     TMA_LOAD = enum.auto()  # It ends on an mbarrier, which every waiting thread sees for itself.
     TMA_STORE = enum.auto()  # It ends in a wait that only the issuing thread makes.
     WGMMA = enum.auto()  # It ends in a wait that each warp makes for its own part.
+    TCGEN05 = enum.auto()  # It ends on the mbarrier of a later commit.
     CP_ASYNC = enum.auto()  # It ends in a wait that each thread makes for its own part.
     CP_ASYNC_TO_BARRIER = enum.auto()  # It ends on an mbarrier.
 
     @property
     def async_proxy(self) -> bool:
-        return self in (Unit.TMA_LOAD, Unit.TMA_STORE, Unit.WGMMA)
+        return self in (Unit.TMA_LOAD, Unit.TMA_STORE, Unit.WGMMA, Unit.TCGEN05)
 
     @property
     def ends_on_barrier(self) -> bool:
-        return self in (Unit.TMA_LOAD, Unit.CP_ASYNC_TO_BARRIER)
+        return self in (Unit.TMA_LOAD, Unit.TCGEN05, Unit.CP_ASYNC_TO_BARRIER)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from mosaicgpu.dialect.ir import Launch, Op
-from mosaicgpu.dialect.ops import arithmetic, arrays, cp_async, custom, mma, reductions
+from mosaicgpu.dialect.ops import arithmetic, arrays, cp_async, custom, mma, reductions, tcgen05
 from mosaicgpu.dialect.types import ArrayType, Type
 from mosaicgpu.errors import KernelError, ResourceError
 from mosaicgpu.layouts.fragments import DEPTH
@@ -15,6 +15,7 @@ from mosaicgpu.layouts.register import register_count
 MAX_OPS = 50_000
 MAX_REGISTER_OPS = 500_000  # An op counts for each element that a thread holds of its results or largest operand.
 EXACT_FUNCTION_OPS = 32  # Each is inlined, and about this long.
+TCGEN05_OPS = 4  # An instruction, with its descriptors and addresses.
 PTX_INSTRUCTION_LENGTH = 32
 
 
@@ -50,6 +51,10 @@ def _weight(op: Op) -> int:
         return 1 + sum(map(_weight, op.regions[0].ops))
     if op.kind is mma.mma:
         return 1 + op.operands[0].array.shape[1] // DEPTH
+    if op.kind is tcgen05.mma:
+        return TCGEN05_OPS * op.operands[2].ref.shape[0] // tcgen05.product_of(op).depth
+    if op.kind is tcgen05.copy:
+        return TCGEN05_OPS * len(tcgen05.plan_copy(*op.operands).starts)
     if op.kind is custom.inline_ptx:
         return 1 + len(op["text"]) // PTX_INSTRUCTION_LENGTH
     return EXACT_FUNCTION_OPS if op.kind is arithmetic.math_ and not op["approx"] else 1

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from mosaicgpu.dtypes import DType, describe, short_name
 from mosaicgpu.errors import LayoutError, ResourceError
-from mosaicgpu.layouts import Buffer, Layout, MemoryLayout
+from mosaicgpu.layouts import Buffer, Layout, MemoryLayout, TensorBuffer
 from mosaicgpu.layouts.register import SCALAR, register_count
 
 # A thread has 255 registers. Values somewhat larger spill but run; far larger ones would only stall the compiler.
@@ -20,11 +20,12 @@ class Space(enum.Enum):
     GLOBAL = "global"
     SHARED = "shared"
     PEER = "peer"  # The shared memory of any block of the cluster.
+    TENSOR = "tensor"  # Blackwell's memory for the tensor cores.
     DESCRIBED = "described"  # Global memory as a descriptor shows it, which only TMA can reach.
 
     @property
     def on_chip(self) -> bool:
-        return self in (Space.SHARED, Space.PEER)
+        return self in (Space.SHARED, Space.PEER, Space.TENSOR)
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class BarrierType:
 
 @dataclass(frozen=True)
 class RingType:
-    buffers: tuple[Buffer, ...]
+    buffers: tuple[Buffer | TensorBuffer, ...]
     stages: int
 
     def __str__(self) -> str:

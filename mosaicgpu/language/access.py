@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from mosaicgpu.dialect import ir
-from mosaicgpu.dialect.ops import access
+from mosaicgpu.dialect.ops import access, tensor_memory
+from mosaicgpu.dialect.types import Space
+from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BOOL
 from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.language.recipes import Traced, broadcast, broadcast_shape, with_new_axes
@@ -33,11 +35,20 @@ class Selection:
     def load(self, layout: Layout | None, mask: Any, fill: Any, cache: str | None) -> Value:
         if mask is None and fill is not None:
             raise KernelError("`fill` is for the elements that a mask leaves out, and there is no `mask=`.")
+        if self._moves_whole_cells(mask, cache):
+            layout = self._tensor_layout() if layout is None else layout
+            return Value(emit(tensor_memory.load, self.ref, layout=layout).result)
         data = [] if mask is None else [False if fill is None else fill]
         operands, attributes, layout = self.operands(data, mask, layout)
         return Value(emit(access.load, *operands, layout=layout, **attributes, cache=cache).result)
 
     def store(self, value: Any, mask: Any, cache: str | None) -> None:
+        if self._moves_whole_cells(mask, cache):
+            stored = traced_of(as_value(value, self.ref.ref.dtype))
+            if stored.recipe or stored.shape != self.shape:
+                stored = broadcast(stored, self.shape, _fitting(self._tensor_layout(), [stored], self.shape))
+            emit(tensor_memory.store, self.ref, stored.value)
+            return
         operands, attributes, _ = self.operands([value], mask)
         emit(access.store, *operands, **attributes, cache=cache)
 
@@ -74,6 +85,13 @@ class Selection:
         operands += [broadcast(part, shape, layout).value for part in whole]
         indexed = tuple(range(self.first, self.first + len(indices)))
         return [self.ref, *operands], {"indexed": indexed, "masked": mask is not None}, layout
+
+    def _moves_whole_cells(self, mask: Any, cache: str | None) -> bool:
+        return self.ref.ref.space is Space.TENSOR and not self.indices and mask is None and cache is None
+
+    def _tensor_layout(self) -> Layout:
+        name = f"{window_of(self.ref).name}, {self.ref.type},"
+        return tensor_memory.layout_for(tensor_memory.cells_of(self.ref), name, None, scope().warps)
 
     def _placed_indices(self) -> list[Traced]:
         picked = broadcast_shape(*(index.shape for index in self.indices))

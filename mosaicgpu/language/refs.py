@@ -1,4 +1,4 @@
-"""Refs: windows on global or shared memory."""
+"""Refs: windows on global, shared or tensor memory."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from mosaicgpu.language.recipes import with_new_axes
 from mosaicgpu.language.shaping import resolved_shape
 from mosaicgpu.language.tracing import current, emit
 from mosaicgpu.language.values import Value, scalar_operand, traced_of
-from mosaicgpu.layouts import Buffer, Layout
+from mosaicgpu.layouts import Buffer, Layout, TensorBuffer
 from mosaicgpu.layouts.axes import permutation
 
 
@@ -78,8 +78,8 @@ class Ref:
         """The same bits as another type. As in NumPy's `view`, the last axis makes up for a change of width."""
         return Ref(emit(memory.bitcast, ref_operand(self), dtype=element_type(dtype)).result)
 
-    def reinterpret(self, buffer: Buffer, *, name: str | None = None) -> Ref:
-        """The bytes of an unbroken range of shared memory, as a buffer of any shape, type and transforms."""
+    def reinterpret(self, buffer: Buffer | TensorBuffer, *, name: str | None = None) -> Ref:
+        """The bytes of an unbroken range of shared memory, or these cells of tensor memory, as any other buffer."""
         name = None if name is None else choose_name(name, "view")
         return Ref(emit(memory.reinterpret, ref_operand(self), buffer=buffer, name=name).result)
 
@@ -90,7 +90,7 @@ class Ref:
     def load(
         self, layout: Layout | None = None, *, mask: Any = None, fill: Any = None, cache: str | None = None
     ) -> Value:
-        """All elements, in `layout`. Left out, it is that of the mask or indices, or else a coalesced one.
+        """All elements, in `layout`. Left out, it is that of the mask or indices, or else the memory's best.
 
         Where `mask` is false, memory is not touched and the result is `fill`, or 0. `cache` is "streaming",
         "bypass_l1", "evict_first" or "evict_last".
@@ -248,6 +248,7 @@ def selection_of(ref: Any) -> Selection:
         hints = {
             Value: "`ref[index]` loads a value; `ref.at[index]` is the ref.",
             Buffer: "pass it to `mg.smem`.",
+            TensorBuffer: "pass it to `mg.tmem`.",
         }
         raise KernelError(f"Expected a ref, but got the {type(ref).__name__} {ref!r}.", hint=hints.get(type(ref)))
     return ref._held()

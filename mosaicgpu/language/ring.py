@@ -1,4 +1,4 @@
-"""A queue of shared-memory slots between producers and consumers."""
+"""A queue of slots in shared or tensor memory, between producers and consumers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from mosaicgpu.language.barriers import Barrier, slot_barrier
 from mosaicgpu.language.names import choose_name
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import current, emit
-from mosaicgpu.layouts import Buffer
+from mosaicgpu.layouts import Buffer, TensorBuffer
 
 Slot = TypeVar("Slot")
 
@@ -42,9 +42,10 @@ class Ring:
 
     Every group that produces takes part in filling every slot, and every group that consumes sees every slot. The ring
     counts them, and keeps all phases. If a multicast fills a slot, it is free once all receiving blocks released it.
+    A slot that a group's `mg.tcgen05` ops use becomes full or free once those are over, with no wait or commit.
     """
 
-    def __init__(self, *buffers: Buffer, stages: int, name: str | None = None) -> None:
+    def __init__(self, *buffers: Buffer | TensorBuffer, stages: int, name: str | None = None) -> None:
         stages = static_int(stages, "`stages`")
         self._value = emit(rings.ring, buffers=buffers, stages=stages, name=choose_name(name, "ring")).result
         self._producing = False
@@ -65,7 +66,7 @@ class Ring:
         return tuple(map(Ref, emit(rings.acquire, self._value, scoped=False).results))
 
     def release(self) -> None:
-        """Frees the oldest slot that this group holds. Wait first for the MMAs and stores that read it."""
+        """Frees the oldest slot that this group holds. Wait first for the wgmmas and stores that read it."""
         emit(rings.release, self._value)
 
     @contextlib.contextmanager

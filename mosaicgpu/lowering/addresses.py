@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from mosaicgpu.dialect.types import RefType
+from mosaicgpu.dialect.ir import Value
+from mosaicgpu.dialect.ops.tensor_memory import cells_of
+from mosaicgpu.dialect.types import RefType, Space
 from mosaicgpu.layouts import MemoryLayout, gf2
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.memory import SWIZZLE_ROWS
@@ -32,8 +34,11 @@ class Address:
         return Address(pointer, 0, array.memory.nbytes, (0,) * len(array.shape))
 
     @staticmethod
-    def of_shared(context: Context, owner: object, memory: MemoryLayout, item: Integer = 0) -> Address:
-        return Address(context.emitter.shared, context.shared_offset(owner, item) * memory.per_byte)
+    def of_buffer(context: Context, owner: object, buffer: RefType, item: Integer = 0) -> Address:
+        e, in_tensor = context.emitter, buffer.space is Space.TENSOR
+        allocation = (context.tensor if in_tensor else context.shared).allocations[owner]
+        base = e.value(context.tensor_base) if in_tensor else e.shared
+        return Address(base, context.item_offset(allocation, item) * buffer.memory.per_byte)
 
     def as_index(self, index: Integer, memory: MemoryLayout) -> Integer:
         """`index` in as many bits as offsets need: those of the array, and of a masked window that starts before it."""
@@ -67,6 +72,11 @@ class Place(NamedTuple):
 
 def in_bytes(offset: Integer, memory: MemoryLayout) -> Integer:
     return offset if memory.per_byte == 1 else offset.halved() if isinstance(offset, Word) else offset // 2
+
+
+def cell_address(context: Context, ref: Value, address: Address, offset: int = 0) -> Integer:
+    """The hardware's address of the cell of tensor memory that lies `offset` past the start of `ref`."""
+    return context.emitter.word(address.base) + (address.offset + offset) // cells_of(ref).cell
 
 
 def places(context: Context, site: Site, plan: Transfer) -> Iterator[Place]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
-from collections.abc import Sequence
 
+from mosaicgpu.dialect.ops.peers import Team
 from mosaicgpu.lowering.context import Context
 from mosaicgpu.nvvm import threads
 from mosaicgpu.nvvm.types import I32
@@ -16,21 +18,28 @@ def place_in_cluster(context: Context, axis: int) -> Integer:
     return 0 if alone else threads.special_register(context.emitter, f"cluster.ctaid.{'xyz'[axis]}")
 
 
-def peer_rank(context: Context, axes: Sequence[int], peer: Integer) -> Integer:
-    """The rank of block number `peer` among those that differ from this one only along `axes`."""
+def pair_leader(context: Context, collective: bool) -> contextlib.AbstractContextManager[None]:
+    """Code for the even block of each pair, if it is `collective`, or else for every block."""
+    e = context.emitter
+    return e.when(e.compare(place_in_cluster(context, 0) & 1, "==", 0) if collective else None)
+
+
+def member_rank(context: Context, team: Team, member: Integer) -> Integer:
+    """The rank of block number `member` of this block's team."""
     cluster = context.kernel.launch.cluster
     rank: Integer = 0
-    for axis, extent in enumerate(cluster):
-        if axis in axes:
-            place, peer = peer % extent, peer // extent
-        else:
-            place = place_in_cluster(context, axis)
-        rank += place * math.prod(cluster[:axis])
+    for axis, (extent, step) in enumerate(zip(team.extents, team.steps, strict=True)):
+        corner = 0 if extent == cluster[axis] else place_in_cluster(context, axis) // extent * extent
+        place, member = member % (extent // step) * step, member // (extent // step)
+        rank += (corner + place) * math.prod(cluster[:axis])
     return rank
 
 
-def peer_mask(context: Context, axis: int) -> Integer:
-    """One bit for the rank of each block in this one's line along `axis`."""
-    cluster = context.kernel.launch.cluster
-    line = sum(1 << place * math.prod(cluster[:axis]) for place in range(cluster[axis]))
-    return context.emitter.word(I32(line)) << peer_rank(context, [axis], 0)
+def team_mask(context: Context, team: Team) -> Integer | None:
+    """One bit for the rank of each block of the team, or None if this block is alone in it."""
+    if team.is_alone:
+        return None
+    width, height, _ = context.kernel.launch.cluster
+    places = itertools.product(*(range(0, extent, step) for extent, step in zip(team.extents, team.steps, strict=True)))
+    pattern = sum(1 << x + width * (y + height * z) for x, y, z in places)
+    return context.emitter.word(I32(pattern)) << member_rank(context, team, 0)

@@ -14,6 +14,8 @@ from mosaicgpu.dialect.ops.copies import Copy
 from mosaicgpu.dialect.ops.descriptors import Tensor
 from mosaicgpu.dialect.passes.allocation import SharedMemory
 from mosaicgpu.dialect.passes.phases import RingUse
+from mosaicgpu.dialect.passes.requests import Allocation
+from mosaicgpu.dialect.passes.tensor_allocation import TensorMemory
 from mosaicgpu.dtypes import DType, is_signed
 from mosaicgpu.layouts import Layout, gf2
 from mosaicgpu.layouts.gf2 import Coord
@@ -68,6 +70,7 @@ class Context:
     kernel: Kernel
     emitter: Emitter
     shared: SharedMemory
+    tensor: TensorMemory
     rings: dict[Value, RingUse]
     tensor_maps: dict[TensorMap, ir.Value]
     workspaces: dict[Op, ir.Value]
@@ -76,6 +79,7 @@ class Context:
     launch_registers: int | None
     lane: Integer
     group: Group
+    tensor_base: Integer = 0  # The address of the block's tensor memory.
     checks: list[list[str]] = field(default_factory=list)
     _lowered: dict[Value, Any] = field(default_factory=dict)
 
@@ -125,8 +129,10 @@ class Context:
         return coordinates
 
     def shared_offset(self, owner: object, item: Integer = 0) -> Integer:
+        return self.item_offset(self.shared.allocations[owner], item)
+
+    def item_offset(self, allocation: Allocation, item: Integer) -> Integer:
         """Where an item of this group's copy of an allocation lies."""
-        allocation = self.shared.allocations[owner]
         copy = self.group.copy if allocation.copies > 1 else 0
         return (copy * allocation.count + item) * allocation.stride + allocation.offset
 

@@ -1,4 +1,4 @@
-"""Lowers a whole kernel: its parameters, the set-up of its barriers, its body and its exit."""
+"""Lowers a whole kernel: its parameters, its set-up, its body and its exit."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mosaicgpu.dialect.ir import Kernel
-from mosaicgpu.dialect.ops import barriers, peers, rings, roles, tma
+from mosaicgpu.dialect.ops import peers, roles, tma
 from mosaicgpu.dialect.passes.allocation import allocate_shared
 from mosaicgpu.dialect.passes.named_barriers import number_named_barriers
 from mosaicgpu.dialect.passes.phases import ring_uses
+from mosaicgpu.dialect.passes.tensor_allocation import allocate_tensor
 from mosaicgpu.dialect.passes.workspaces import list_workspaces
 from mosaicgpu.layouts.transforms import MAX_ALIGNMENT
+from mosaicgpu.lowering import lifetime
 from mosaicgpu.lowering.addresses import Address
 from mosaicgpu.lowering.context import Context, Group, TensorMap
 from mosaicgpu.lowering.symbols import describe
-from mosaicgpu.nvvm import mbarrier, tensor_maps, threads
+from mosaicgpu.nvvm import threads
 from mosaicgpu.nvvm.emitter import Emitter, Parameter
 from mosaicgpu.targets import WARP_LANES, Target
 
@@ -55,21 +57,21 @@ def lower(kernel: Kernel) -> Lowered:
         kernel,
         e,
         allocate_shared(kernel),
+        allocate_tensor(kernel),
         ring_uses(kernel),
         dict(zip(maps, e.arguments[len(pointers) :], strict=True)),
         {workspace.owner: e.arguments[len(arguments) + i] for i, workspace in enumerate(workspaces)},
         number_named_barriers(kernel),
-        {barriers.declaration_of(op.result) for op in ops if op.kind is peers.peer},
+        {barrier for op in ops for barrier in peers.shared_barriers(op)},
         registers,
         lane=thread % WARP_LANES,
         group=Group(launch.warps, threads.uniform(e, thread // WARP_LANES)),
     )
     reaches_peers = any(map(peers.reaches_peers, ops))
-    _set_up(context, reaches_peers)
+    lifetime.set_up(context, reaches_peers)
     context.lower_region(kernel.body, [Address.of_array(e.arguments[i], a.ref) for i, a in enumerate(arguments)])
     e.at(kernel.location)
-    if reaches_peers:
-        threads.sync_cluster(e)  # A block's shared memory must outlive all that its peers send to it.
+    lifetime.tear_down(context, reaches_peers)
     target = replace(launch.target, ptx_version=max(launch.target.ptx_version, e.ptx_version))
     return Lowered(e.finish(), target, entry, maps, context.shared.nbytes, registers, describe(context, workspaces))
 
@@ -78,29 +80,3 @@ def _entry_name(name: str) -> str:
     """A PTX identifier. The suffix keeps it clear of reserved words."""
     plain = re.sub(r"[^A-Za-z0-9_]+", "_", name)[:200].strip("_")
     return f"{plain}_kernel" if plain[:1].isalpha() else f"kernel_{plain}"
-
-
-def _set_up(context: Context, reaches_peers: bool) -> None:
-    """Initialises every barrier once, wherever it is declared, before any thread can use it."""
-    e, arrivals = context.emitter, dict[object, int]()
-    for op in context.kernel.body.walk():
-        if op.kind is barriers.barrier:
-            arrivals[op.result] = op["arrivals"]
-        elif op.kind is rings.ring:
-            use = context.rings[op.result]
-            arrivals[op.result, "full"] = use.producer_warps
-            arrivals[op.result, "empty"] = use.consumer_warps * use.blocks
-    if not arrivals and not reaches_peers:
-        return
-    with context.one_thread():
-        for tensor_map in context.tensor_maps.values():
-            tensor_maps.prefetch(e, tensor_map)
-        for owner, count in arrivals.items():
-            allocation = context.shared.allocations[owner]
-            for offset in range(allocation.offset, allocation.offset + allocation.nbytes, allocation.stride):
-                mbarrier.initialize(e, context.shared_pointer(offset), count)
-        mbarrier.fence_initialization(e)
-    if reaches_peers:
-        threads.sync_cluster(e)  # A block's shared memory exists only once it has started.
-    else:
-        context.sync()

@@ -9,10 +9,11 @@ from typing import Any
 
 from mosaicgpu.dialect.ir import Kernel, Value
 from mosaicgpu.dialect.ops import memory, roles
-from mosaicgpu.dialect.passes.allocation import Allocation
+from mosaicgpu.dialect.passes.requests import Allocation
 from mosaicgpu.dialect.passes.workspaces import Workspace
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.layouts.memory import MemoryLayout
+from mosaicgpu.layouts.tensor_memory import CELL_BYTES
 from mosaicgpu.lowering.context import Context
 
 
@@ -25,10 +26,17 @@ def describe(context: Context, workspaces: Sequence[Workspace]) -> dict[str, Any
         "params": pointers + [m.tensor.buffer.name for m in context.tensor_maps],
         "elements": [array and {"shape": array.ref.shape, "bits": array.ref.memory.bits} for array in arrays],
         "shared": [_buffer(allocation, views[owner]) for owner, allocation in context.shared.allocations.items()],
+        "tensor": [_columns(allocation) for allocation in context.tensor.allocations.values()],
         "roles": _roles(kernel),
         "checks": context.checks,
         "fences_reads": True,
+        "tensor_fences": True,
     }
+
+
+def _columns(allocation: Allocation) -> dict[str, Any]:
+    first, count = allocation.offset // CELL_BYTES, allocation.nbytes // CELL_BYTES
+    return {"name": allocation.name, "column": first, "columns": count}
 
 
 def _elements(layout: MemoryLayout) -> dict[str, Any]:

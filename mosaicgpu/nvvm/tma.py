@@ -10,7 +10,7 @@ from mosaicgpu.dtypes import DType, is_float, is_signed, short_name
 from mosaicgpu.nvvm.emitter import Emitter
 from mosaicgpu.nvvm.memory import cache_policy, space_of
 from mosaicgpu.nvvm.operands import Operands
-from mosaicgpu.nvvm.types import I16, I32, VOID
+from mosaicgpu.nvvm.types import CLUSTER_POINTER, I16, I32, VOID
 from mosaicgpu.nvvm.words import Integer
 
 _TO_BARRIER = "mbarrier::complete_tx::bytes"
@@ -39,12 +39,15 @@ def load(
     receivers: Integer | None,
     cache: str | None,
 ) -> None:
-    """`receivers` is a mask of ranks in the cluster. Each gets the box and its byte count at the same offsets."""
+    """`receivers` is a mask of ranks in the cluster. Each gets the box and its byte count at the same offsets.
+
+    A barrier in the cluster's window may be in the pair's other block. Each receiver's count then goes likewise.
+    """
     name = Operands()
     # A block's own shared address is also its address in the cluster's window.
     fields = f"[{name(destination)}], {_box(e, name, tensor_map, corner)}, [{name(barrier)}]"
     opcode = f"cp.async.bulk.tensor.{len(corner)}d.shared::cluster.global.tile.{_TO_BARRIER}"
-    _issue(e, opcode, name, fields, receivers, cache)
+    _issue(e, opcode + ".cta_group::2" * (barrier.type == CLUSTER_POINTER), name, fields, receivers, cache)
 
 
 def store(

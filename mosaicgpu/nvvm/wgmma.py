@@ -1,4 +1,4 @@
-"""wgmma instructions and matrix descriptors. LLVM has no intrinsic for the product itself."""
+"""wgmma instructions. LLVM has no intrinsic for the product itself."""
 
 from __future__ import annotations
 
@@ -13,21 +13,7 @@ from mosaicgpu.nvvm.operands import Operands
 from mosaicgpu.nvvm.types import F32, I32, I64, VOID
 from mosaicgpu.nvvm.words import Integer
 
-_SWIZZLE_CODES = {0: 0, 128: 1, 64: 2, 32: 3}
 _SPELLINGS = {"f32": "tf32", "i8": "s8"}  # Of operands.
-_ADDRESS_MASK = (1 << 18) - 1  # Higher bits of a shared address name the block in its cluster.
-
-
-def descriptor(e: Emitter, operand: Operand, start: ir.Value) -> Integer:
-    """The 64-bit descriptor of the matrix at `start`. Addresses and strides count units of 16 bytes."""
-    address = e.word(e.builder.ptrtoint(start, I32))
-    low = (address & _ADDRESS_MASK) >> 4 | operand.leading_bytes >> 4 << 16
-    high = operand.stride_bytes >> 4 | _SWIZZLE_CODES[operand.swizzle] << 30
-    return e.word(e.builder.zext(e.value(low), I64)) | high << 32
-
-
-def advanced(descriptor: Integer, nbytes: int) -> Integer:
-    return descriptor + (nbytes >> 4)
 
 
 def register_types(dtype: DType, columns: int) -> list[ir.Type]:

@@ -35,6 +35,11 @@ def resolve_target(arch: str | None) -> Target:
     return target
 
 
+def resolve_arch(arch: str | None = None) -> str:
+    """The architecture that a kernel with this `arch` is built for: if None, the GPU's, or with no GPU "sm_90a"."""
+    return resolve_target(arch).name
+
+
 def wrong_card(gpu: Any, needed: str) -> TargetError:
     return TargetError(
         f"This kernel needs {needed}, which the {gpu.device_kind} cannot run.",

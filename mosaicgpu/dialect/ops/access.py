@@ -67,7 +67,23 @@ def checked_operands(rest: Sequence[Value], indexed: tuple[int, ...], masked: bo
     return split(rest, indexed, masked)
 
 
+def check_addressable(ref: Value) -> None:
+    if ref.ref.space is Space.TENSOR:
+        raise KernelError(
+            f"{window_of(ref).name} is in tensor memory, where a warp's threads only load and store whole slices "
+            "together: there is no mask, index array, cache hint or atomic.",
+            hint="load a slice, and work on the value.",
+        )
+
+
 def moved_type(
+    scope: Scope, ref: Value, operands: Operands[Value], indexed: tuple[int, ...], layout: Layout, cache: str | None
+) -> ArrayType:
+    check_addressable(ref)
+    return check_moved(scope, ref, operands, indexed, layout, cache)
+
+
+def check_moved(
     scope: Scope, ref: Value, operands: Operands[Value], indexed: tuple[int, ...], layout: Layout, cache: str | None
 ) -> ArrayType:
     name, rank = window_of(ref).name, len(ref.ref.shape)

@@ -20,7 +20,8 @@ _MISUSES = {
         "wait for the slot with `ring.consume()`.",
     ),
     BarrierKind.PEER: (
-        "Another block's barrier only takes arrivals, and bulk copies to that block.",
+        "Another block's barrier only takes arrivals, bulk copies to that block, and on Blackwell the tensor copies "
+        "of its pair.",
         "use this block's own barrier here.",
     ),
     BarrierKind.OWN: ("A copy to another block must end on a barrier of that block.", "pass `barrier.peer(block)`."),

@@ -46,6 +46,11 @@ def check_choice(name: str, given: object, choices: Sequence[str]) -> None:
         raise KernelError(f"`{name}` is one of {', '.join(map(repr, choices))}, not {given!r}.")
 
 
+def check_cluster_axis(axis: int | None) -> None:
+    if axis not in (None, 0, 1, 2):
+        raise KernelError(f"`multicast` names an axis of the cluster: 0, 1 or 2, but not {axis}.")
+
+
 def check_pair(what: str, source: Value, destination: Value, shape: tuple[int, ...] | None = None) -> None:
     """`shape` stands in for the source's, if index arrays pick from it."""
     given = source.ref.dtype, source.ref.shape if shape is None else shape

@@ -14,7 +14,8 @@ from mosaicgpu.dialect.types import RefType, Space, argument_type
 from mosaicgpu.dialect.windows import overrun, window_of
 from mosaicgpu.dtypes import DType, bit_width, byte_count, describe
 from mosaicgpu.errors import KernelError, LayoutError, ResourceError
-from mosaicgpu.layouts import Buffer, MemoryLayout, gf2
+from mosaicgpu.layouts import Buffer, MemoryLayout, TensorBuffer, gf2
+from mosaicgpu.layouts.tensor_memory import TensorLayout, overlaid_cells, tensor_layout
 from mosaicgpu.layouts.transforms import MAX_ALIGNMENT, memory_layout
 from mosaicgpu.layouts.views import bitcast_view, overlaid_view, reshaped_view
 
@@ -24,10 +25,17 @@ MAX_VIEW_DEPTH = 32
 MAX_WORKSPACE_BYTES = 2**32
 
 
-def shared_type(buffer: Buffer) -> RefType:
+def shared_type(buffer: object) -> RefType:
     if not isinstance(buffer, Buffer):
-        raise KernelError(f"Expected an `mg.Buffer(shape, dtype)`, but got {buffer!r}.")
+        hint = "an `mg.TensorBuffer` goes to `mg.tmem`." if isinstance(buffer, TensorBuffer) else None
+        raise KernelError(f"Expected an `mg.Buffer(shape, dtype)`, but got {buffer!r}.", hint=hint)
     return RefType(Space.SHARED, buffer.dtype, memory_layout(buffer))
+
+
+def tensor_type(buffer: object) -> RefType:
+    if not isinstance(buffer, TensorBuffer):
+        raise KernelError(f"Expected an `mg.TensorBuffer(shape, dtype)`, but got {buffer!r}.")
+    return RefType(Space.TENSOR, buffer.dtype, tensor_layout(buffer))
 
 
 @define("mg.smem", pure=True)
@@ -138,8 +146,11 @@ def bitcast(scope: Scope, ref: Value, *, dtype: DType) -> RefType:
 
 
 @define("mg.ref.reinterpret", pure=True)
-def reinterpret(scope: Scope, ref: Value, *, buffer: Buffer, name: str | None = None) -> RefType:
+def reinterpret(scope: Scope, ref: Value, *, buffer: Buffer | TensorBuffer, name: str | None = None) -> RefType:
     """The bytes of `ref`, from its first, as another buffer."""
+    if isinstance(cells := ref.ref.memory, TensorLayout):
+        other = tensor_type(buffer).memory
+        return _reinterpreted(scope, ref, buffer.dtype, repr(buffer), lambda _: overlaid_cells(cells, other))
     check_space(ref, Space.SHARED, "What is reinterpreted")
     layout = shared_type(buffer).memory
     return _reinterpreted(scope, ref, buffer.dtype, repr(buffer), lambda memory: overlaid_view(memory, layout))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
 
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
-from mosaicgpu.dialect.ops.barriers import check_kind
+from mosaicgpu.dialect.ops.barriers import check_kind, declaration_of
 from mosaicgpu.dialect.ops.checks import check_range, check_space
+from mosaicgpu.dialect.ops.tcgen05 import commit
 from mosaicgpu.dialect.types import BarrierKind, BarrierType, RefType, Space, Type
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.errors import KernelError
@@ -50,6 +52,40 @@ def multicasts(op: Op) -> bool:
     return multicast_blocks(op.scope, op.attributes.get("multicast")) > 1
 
 
+def is_collective(op: Op) -> bool:
+    return bool(op.attributes.get("collective"))
+
+
 def reaches_peers(op: Op) -> bool:
-    """Whether `op` may touch another block's shared memory."""
-    return multicasts(op) or any(map(is_remote, op.operands))
+    """Whether `op` may touch another block's memory."""
+    return multicasts(op) or is_collective(op) or any(map(is_remote, op.operands))
+
+
+def shared_barriers(op: Op) -> list[Value]:
+    """The barriers on which `op` lets other blocks arrive."""
+    return [declaration_of(op.operands[0])] if op.kind is peer or (op.kind is commit and reaches_peers(op)) else []
+
+
+@dataclass(frozen=True)
+class Team:
+    """The aligned box of blocks around this one in its cluster. With `leaders`, only the even block of each pair."""
+
+    extents: tuple[int, ...]
+    leaders: bool = False
+
+    @staticmethod
+    def along(cluster: Sequence[int], axes: Container[int | None], *, paired: bool = False) -> Team:
+        least = (1 + paired, 1, 1)
+        return Team(tuple(extent if axis in axes else least[axis] for axis, extent in enumerate(cluster)))
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        return 1 + self.leaders, 1, 1
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.extents) // math.prod(self.steps)
+
+    @property
+    def is_alone(self) -> bool:
+        return math.prod(self.extents) == 1

@@ -1,26 +1,32 @@
-"""Rings: slots of shared memory that producers fill and consumers free, in order."""
+"""Rings: slots of shared or tensor memory that producers fill and consumers free, in order."""
 
 from __future__ import annotations
 
+from mosaicgpu.dialect.builder import check_feature
 from mosaicgpu.dialect.effects import Publish, Renew
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
-from mosaicgpu.dialect.ops.memory import shared_type
-from mosaicgpu.dialect.types import BarrierKind, BarrierType, RingType, Type
+from mosaicgpu.dialect.ops.memory import shared_type, tensor_type
+from mosaicgpu.dialect.types import BarrierKind, BarrierType, RefType, RingType, Space, Type
 from mosaicgpu.errors import KernelError
-from mosaicgpu.layouts import Buffer
+from mosaicgpu.layouts import Buffer, TensorBuffer
 
 
 @define("mg.ring", pure=True)
-def ring(scope: Scope, *, buffers: tuple[Buffer, ...], stages: int, name: str) -> RingType:
+def ring(scope: Scope, *, buffers: tuple[Buffer | TensorBuffer, ...], stages: int, name: str) -> RingType:
     if not buffers or stages < 1:
         raise KernelError("A ring needs at least one buffer and one stage.")
     for buffer in buffers:
-        shared_type(buffer)
+        if _slot_type(buffer).space is Space.TENSOR:
+            check_feature(scope, "tcgen05")
     return RingType(buffers, stages)
 
 
+def _slot_type(buffer: Buffer | TensorBuffer) -> RefType:
+    return tensor_type(buffer) if isinstance(buffer, TensorBuffer) else shared_type(buffer)
+
+
 def _slot_types(ring: Value) -> list[Type]:
-    return [shared_type(buffer) for buffer in ring.type_as(RingType).buffers]
+    return [_slot_type(buffer) for buffer in ring.type_as(RingType).buffers]
 
 
 @define("mg.ring.produce")

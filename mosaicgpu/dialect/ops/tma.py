@@ -14,6 +14,7 @@ from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.barriers import check_kind, copy_arrival
 from mosaicgpu.dialect.ops.checks import (
     check_choice,
+    check_cluster_axis,
     check_condition,
     check_index,
     check_pair,
@@ -60,7 +61,8 @@ def load(
 ) -> None:
     """With `multicast`, the blocks along that axis of the cluster each fetch a share, and all receive the whole.
 
-    A bulk load may also go from this block's shared memory to a peer's. Without `arrive`, it announces no bytes either.
+    A bulk load may also go from this block's shared memory to a peer's. On Blackwell, any other may end on a barrier in
+    either block of this one's pair. Without `arrive`, a load announces no bytes either.
     """
     _check_options(predicate, cache)
     if bulk and source.ref.space is Space.SHARED:
@@ -68,7 +70,8 @@ def load(
     else:
         check_global_end(scope, source, "The source of a TMA load", bulk=bulk, certain=predicate is None)
         check_space(destination, Space.SHARED, "The destination of a TMA load")
-        check_kind(barrier, BarrierKind.OWN, BarrierKind.SLOT)
+        in_pairs = not bulk and "tcgen05" in scope.launch.target.features and scope.launch.cluster[0] % 2 == 0
+        check_kind(barrier, BarrierKind.OWN, BarrierKind.SLOT, *[BarrierKind.PEER] * in_pairs)
         _check_multicast(source, multicast)
     check_pair("A TMA copy", source, destination)
     (plan_bulk_copy if bulk else plan_copy)(source, destination, multicast_blocks(scope, multicast))
@@ -86,8 +89,7 @@ def _check_peer_end(destination: Value, barrier: Value, *, plain: bool) -> None:
 
 
 def _check_multicast(source: Value, axis: int | None) -> None:
-    if axis not in (None, 0, 1, 2):
-        raise KernelError(f"`multicast` names an axis of the cluster: 0, 1 or 2, but not {axis}.")
+    check_cluster_axis(axis)
     if any(symbol.key == ("block", axis) for form in _numbers_of(source) for symbol, _ in form.terms):
         raise KernelError(
             f"The blocks of a multicast must name one slice, but this slice of {window_of(source).name} differs "

@@ -14,6 +14,8 @@ from mosaicgpu.dialect.passes.hazards import insert_barriers
 from mosaicgpu.dialect.passes.named_barriers import number_named_barriers
 from mosaicgpu.dialect.passes.phases import ring_uses
 from mosaicgpu.dialect.passes.slots import check_held_slots
+from mosaicgpu.dialect.passes.tensor_allocation import allocate_tensor
+from mosaicgpu.dialect.passes.tensor_fences import insert_tensor_fences
 from mosaicgpu.dialect.passes.waits import check_barrier_waits, check_copy_waits
 from mosaicgpu.dialect.verifier import verify
 
@@ -31,16 +33,22 @@ def _check_phases(kernel: Kernel) -> None:
 PASSES: dict[str, Callable[[Kernel], object]] = {
     "dead_code": remove_dead_code,
     "accumulators": check_accumulators,
+    "tensor_allocation": allocate_tensor,
     "phases": _check_phases,
     "slots": check_held_slots,
     "allocation": allocate_shared,
     "named_barriers": number_named_barriers,
     "hazards": insert_barriers,
+    "tensor_fences": insert_tensor_fences,
 }
 
 
 def finalize(kernel: Kernel, *, auto_barriers: bool) -> None:
     """Readies a traced kernel for lowering, and raises the errors that only the whole of it shows."""
-    for run in (PASSES | {"hazards": functools.partial(insert_barriers, only_for_scratch=not auto_barriers)}).values():
+    passes = dict(PASSES)
+    if not auto_barriers:
+        passes["hazards"] = functools.partial(insert_barriers, only_for_scratch=True)
+        del passes["tensor_fences"]
+    for run in passes.values():
         run(kernel)
     verify(kernel)

@@ -225,7 +225,9 @@ def insert_barriers(kernel: Kernel, *, only_for_scratch: bool = False) -> None:
 
 
 def _fence_for(access: Access) -> _Need:
-    """The narrow fence covers only this block's shared memory."""
+    """The narrow fence covers only this block's shared memory. Tensor memory has no proxies."""
+    if access.ref.ref.space is Space.TENSOR:
+        return _Need.NOTHING
     return _Need.SHARED_FENCE if access.ref.ref.space is Space.SHARED else _Need.GLOBAL_FENCE
 
 

@@ -1,60 +1,171 @@
-"""Derives who takes part in each ring."""
+"""Derives who takes part in each ring, and how each of them signals."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
+from mosaicgpu.dialect.effects import Access, Unit
 from mosaicgpu.dialect.ir import Kernel, Op, Region, Value
-from mosaicgpu.dialect.ops import peers, rings
+from mosaicgpu.dialect.ops import peers, rings, tma
+from mosaicgpu.dialect.ops.peers import Team
 from mosaicgpu.dialect.ops.roles import ops_by_group
+from mosaicgpu.dialect.types import BarrierType
+from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.errors import KernelError
+
+_SIDES = {rings.produce: "filled", rings.commit: "filled", rings.acquire: "consumed", rings.release: "consumed"}
+
+
+@dataclass(frozen=True)
+class Side:
+    """Those who fill a ring's slots, or who consume them."""
+
+    arrivals: int  # That end a phase of the barrier which they signal, over all blocks.
+    collective: bool  # Whether the even block of each pair waits and signals for both.
+    receivers: Team  # The blocks that they signal.
+    by_threads: bool  # Whether the threads' own accesses to the slots must be ordered before those of a peer.
 
 
 @dataclass(frozen=True)
 class RingUse:
-    """Each warp arrives for itself, so that no group has to meet to fill or free a slot."""
+    """Each warp arrives for itself, so that no group has to meet to fill or free a slot.
 
-    producer_warps: int
-    consumer_warps: int
-    multicast_axes: tuple[int, ...]  # A slot is free only once every block along these has released it.
-    blocks: int
+    A group whose products or copies use the slots also commits those to the barrier. The ops below are signals.
+    """
+
+    filled: Side
+    consumed: Side
+    arriving: frozenset[Op]
+    committing: frozenset[Op]
+
+    @property
+    def paired(self) -> bool:
+        return self.filled.collective or self.consumed.collective
+
+
+@dataclass
+class _Member:
+    """One group's part in one side of a ring."""
+
+    specialize: Op | None
+    steps: list[Op] = field(default_factory=list)
+    uses: list[tuple[Op, Unit]] = field(default_factory=list)
+    arrives: bool = True
+
+    @property
+    def commits(self) -> bool:
+        return any(unit is Unit.TCGEN05 for _, unit in self.uses)
+
+
+_Members = dict[Region, _Member]
 
 
 def ring_uses(kernel: Kernel) -> dict[Value, RingUse]:
-    sides: dict[tuple[Value, str], dict[Region, tuple[Op, Op | None]]] = defaultdict(dict)
-    axes: dict[Value, set[int]] = defaultdict(set)
+    sides = _members(kernel)
+    declarations = (op for op in kernel.body.walk() if op.kind is rings.ring)
+    return {op.result: _use(op, sides[op.result, "filled"], sides[op.result, "consumed"]) for op in declarations}
+
+
+def _members(kernel: Kernel) -> dict[tuple[Value, str], _Members]:
+    sides: dict[tuple[Value, str], _Members] = defaultdict(dict)
+    has_own_work: set[Region] = set()
     for op, group, specialize in ops_by_group(kernel):
-        if op.kind in (rings.produce, rings.commit, rings.acquire, rings.release):
-            side = "filled" if op.kind in (rings.produce, rings.commit) else "consumed"
-            groups = sides[op.operands[0], side]
-            first, first_specialize = next(iter(groups.values()), (op, specialize))
-            if first_specialize is not specialize:
+        if side := _SIDES.get(op.kind):
+            members = sides[op.operands[0], side]
+            first = next(iter(members.values()), None)
+            if first is not None and first.specialize is not specialize:
                 raise KernelError(
                     f"`{op.operands[0].name}` is {side} both by roles and outside them, so their counts would differ.",
                     op.location,
-                    related=[(f"It is also {side} here:", first.location)],
+                    related=[(f"It is also {side} here:", first.steps[0].location)],
                     hint="keep each side of a ring inside one `mg.specialize`, or wholly outside.",
                 )
-            groups.setdefault(group, (op, specialize))
-        elif peers.multicasts(op):
-            source = op.operands[2].op
-            if source is not None and source.kind is rings.produce:
-                axes[source.operands[0]].add(op["multicast"])
+            members.setdefault(group, _Member(specialize)).steps.append(op)
+        accesses = [effect for effect in op.effects() if isinstance(effect, Access)]
+        if any(access.unit is not Unit.TCGEN05 and access.ref.ref.writable for access in accesses):
+            has_own_work.add(group)
+        for step, unit in _slot_uses(op, accesses):
+            members = sides[step.operands[0], _SIDES[step.kind]]
+            if group not in members and unit is Unit.TCGEN05:
+                raise KernelError(
+                    f"Only the group that takes a slot of `{step.operands[0].name}` can commit this op to the ring.",
+                    op.location,
+                    related=[("The slot is taken here:", step.location)],
+                    hint="take the slot inside the role.",
+                )
+            members.get(group, members.get(kernel.body, _Member(None))).uses.append((op, unit))
+    for members in sides.values():
+        for group, member in members.items():
+            # Among several warps a slow one could miss a phase, and a commit releases no access of the threads.
+            member.arrives = not member.commits or group.scope.warps > 1 or group in has_own_work
+    return sides
 
-    def warps(ring: Value, side: str) -> int:
+
+def _slot_uses(op: Op, accesses: list[Access]) -> Iterator[tuple[Op, Unit]]:
+    """The steps that gave the slots which `op` touches, or on whose barrier it ends."""
+    barriers = [operand for operand in op.operands if isinstance(operand.type, BarrierType)]
+    for access in accesses:
+        for source in (window_of(access.ref).buffer, *barriers):
+            if source.op is not None and source.op.kind in _SIDES:
+                yield source.op, access.unit
+
+
+def _use(ring: Op, fillers: _Members, consumers: _Members) -> RingUse:
+    if not fillers or not consumers:
+        raise KernelError(f"Nothing {'consumes' if fillers else 'fills'} the slots of `{ring['name']}`.", ring.location)
+    cluster, collective = ring.scope.launch.cluster, [_collective_use(ring, side) for side in (fillers, consumers)]
+    filling = [op for member in fillers.values() for op, _ in member.uses]
+    if collective[1] is not None:
+        _check_reach_peer(ring, filling, collective[1])
+    # A slot is free only once every block that a multicast fills has released it.
+    axes = {op["multicast"] for op in filling if op.kind is tma.load and peers.multicasts(op)}
+    paired = any(collective)
+    teams = Team.along(cluster, (), paired=paired), Team.along(cluster, axes, paired=paired)
+
+    def side(members: _Members, team: Team, own: Op | None, other: Op | None) -> Side:
         # A ring made inside a role is private to each copy.
-        scopes = [group.scope for group in sides[ring, side]]
-        return sum(s.warps * (s.role.copies if s.role and s.role is not ring.region.scope.role else 1) for s in scopes)
+        copies = {group: 1 if group.scope.role is ring.scope.role else group.scope.copies for group in members}
+        each = sum((m.arrives * group.scope.warps + m.commits) * copies[group] for group, m in members.items())
+        by_threads = paired and any(not unit.async_proxy for m in members.values() for _, unit in m.uses)
+        arrivals = each * math.prod(team.extents) // (1 if own is None else 2)
+        return Side(arrivals, own is not None, replace(team, leaders=other is not None), by_threads)
 
-    uses = {}
-    for op in kernel.body.walk():
-        if op.kind is rings.ring:
-            ring = op.result
-            if not warps(ring, "filled") or not warps(ring, "consumed"):
-                missing = "consumes" if warps(ring, "filled") else "fills"
-                raise KernelError(f"Nothing {missing} the slots of `{ring.name}`.", op.location)
-            blocks = math.prod(kernel.launch.cluster[axis] for axis in axes[ring])
-            uses[ring] = RingUse(warps(ring, "filled"), warps(ring, "consumed"), tuple(sorted(axes[ring])), blocks)
-    return uses
+    members = (*fillers.values(), *consumers.values())
+    signals = [(op, member) for member in members for op in member.steps if op.kind in (rings.commit, rings.release)]
+    return RingUse(
+        side(fillers, teams[0], *collective),
+        side(consumers, teams[1], *collective[::-1]),
+        frozenset(op for op, member in signals if member.arrives),
+        frozenset(op for op, member in signals if member.commits),
+    )
+
+
+def _collective_use(ring: Op, members: _Members) -> Op | None:
+    """One collective op of a side, if it has any. The odd block then never waits, so it can do nothing else."""
+    ops = [op for member in members.values() for op, _ in member.uses]
+    collective = next(filter(peers.is_collective, ops), None)
+    if collective is not None and (other := next((op for op in ops if not peers.is_collective(op)), None)):
+        raise KernelError(
+            f"On this side of `{ring['name']}` only the even block of a pair waits, so only collective ops can use "
+            "its slots.",
+            other.location,
+            related=[("That is because of this op:", collective.location)],
+            hint="give this data a ring of its own.",
+        )
+    return collective
+
+
+def _check_reach_peer(ring: Op, filling: list[Op], collective: Op) -> None:
+    for op in filling:
+        ends_on_barrier = any(isinstance(operand.type, BarrierType) for operand in op.operands)
+        if ends_on_barrier and tma.tensor_copy(op) is None:
+            raise KernelError(
+                f"The slots of `{ring['name']}` are awaited by the even block of a pair, and only a tensor copy can "
+                "end on the barrier of another block.",
+                op.location,
+                related=[("That is because of this op:", collective.location)],
+                hint="use `mg.tma.load` without `bulk`, or wait for this copy before the slot's `with` block ends.",
+            )

@@ -27,8 +27,9 @@ from mosaicgpu.dialect.types import (
 )
 from mosaicgpu.dtypes import DType, bit_width, named_type
 from mosaicgpu.errors import KernelError, Location
-from mosaicgpu.layouts import Buffer, Layout, MemoryLayout, Swizzle, Tile, Transpose
+from mosaicgpu.layouts import Buffer, Layout, MemoryLayout, Swizzle, TensorBuffer, Tile, Transpose
 from mosaicgpu.layouts.memory import Digit
+from mosaicgpu.layouts.tensor_memory import TensorLayout
 
 T = TypeVar("T")
 
@@ -129,7 +130,12 @@ class Attributes:
     def _ring(self) -> RingType:
         stages = self._line.integer()
         self._line.expect("x")
-        return RingType(tuple(self._line.bracketed("[]", lambda: self.of_kind(Buffer, "a buffer"))), stages)
+        return RingType(tuple(self._line.bracketed("[]", self._slot_buffer)), stages)
+
+    def _slot_buffer(self) -> Buffer | TensorBuffer:
+        if not isinstance(value := self.attribute(), Buffer | TensorBuffer):
+            raise KernelError(f"Expected a buffer, but found {brief(value)}.")
+        return value
 
     def _shaped(self) -> tuple[tuple[int, ...], DType]:
         token = self._line.take("a type", r"(\d{1,18}x){0,32}[a-z]\w*")
@@ -159,6 +165,10 @@ class Attributes:
                 return call_with(_layout, name, self.dictionary("<>"))
             case "#mg.memory":
                 return call_with(_memory, name, self.dictionary("<>"))
+            case "#mg.tensor_memory":
+                return call_with(_tensor_memory, name, self.dictionary("<>"))
+            case "#mg.tensor_buffer":
+                return call_with(_tensor_buffer, name, self.dictionary("<>"))
             case "#mg.role":
                 return call_with(_role, name, self.dictionary("<>"))
             case "#mg.rule":
@@ -181,20 +191,34 @@ class Attributes:
 
 
 Bases = tuple[tuple[int, ...], ...]
+Digits = tuple[tuple[tuple[int, int], ...], ...]
 
 
 def _layout(*, registers: Bases, lanes: Bases, warps: Bases) -> Layout:
     return Layout(registers=registers, lanes=lanes, warps=warps)
 
 
-def _memory(
-    *, digits: tuple[tuple[tuple[int, int], ...], ...], swizzle: int, alignment: int, row_alignment: int
-) -> Callable[..., MemoryLayout]:
+def _memory(*, digits: Digits, swizzle: int, alignment: int, row_alignment: int) -> functools.partial[MemoryLayout]:
     """A memory layout gets its shape and element width from each type that uses it."""
     axes = tuple(tuple(Digit(*digit) for digit in axis) for axis in digits)
     return functools.partial(
         MemoryLayout, digits=axes, swizzle=swizzle, alignment=alignment, row_alignment=row_alignment
     )
+
+
+def _tensor_memory(
+    *, digits: Digits, alignment: int, row_alignment: int, copies: int, packed: bool
+) -> functools.partial[TensorLayout]:
+    common = _memory(digits=digits, swizzle=0, alignment=alignment, row_alignment=row_alignment).keywords
+    return functools.partial(TensorLayout, **common, copies=copies, packed=packed)
+
+
+def _tensor_buffer(
+    *, shape: tuple[int, ...], dtype: DType, split: int, copies: int, packed: bool, holds_scales: bool
+) -> TensorBuffer:
+    if holds_scales:
+        return TensorBuffer.scales(shape, dtype, split=split)
+    return TensorBuffer(shape, dtype, split=split, copies=copies, packed=packed)
 
 
 def _role(*, name: str, warps: int, copies: int, registers: int | None) -> Role:

@@ -12,7 +12,8 @@ from mosaicgpu.dialect.ops.custom import Rule
 from mosaicgpu.dialect.types import AccumulatorType, ArrayType, BarrierKind, BarrierType, RefType, Type
 from mosaicgpu.dtypes import DType, short_name
 from mosaicgpu.errors import Location
-from mosaicgpu.layouts import Buffer, Layout, MemoryLayout, Swizzle, Tile
+from mosaicgpu.layouts import Buffer, Layout, MemoryLayout, Swizzle, TensorBuffer, Tile
+from mosaicgpu.layouts.tensor_memory import TensorLayout
 
 TEXT_VERSION = 1
 
@@ -121,6 +122,12 @@ class _Printer:
             case Layout(registers=registers, lanes=lanes, warps=warps):
                 fields = {"registers": registers, "lanes": lanes, "warps": warps}
                 return self._alias("layout", "#mg.layout" + self._dictionary(fields, "<>"))
+            case TensorLayout():
+                keys = ("digits", "alignment", "row_alignment", "copies", "packed")
+                shown = {key: getattr(value, key) for key in keys}
+                return self._alias("memory", "#mg.tensor_memory" + self._dictionary(shown, "<>"))
+            case TensorBuffer():
+                return self._alias("buffer", "#mg.tensor_buffer" + self._dictionary(vars(value), "<>"))
             case MemoryLayout():
                 shown = {key: getattr(value, key) for key in ("digits", "swizzle", "alignment", "row_alignment")}
                 return self._alias("memory", "#mg.memory" + self._dictionary(shown, "<>"))

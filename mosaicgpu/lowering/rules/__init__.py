@@ -18,6 +18,8 @@ from mosaicgpu.lowering.rules import (
     rings,
     roles,
     sync,
+    tcgen05,
+    tensor_memory,
     tma,
     wgmma,
 )
@@ -40,6 +42,8 @@ __all__ = [
     "rings",
     "roles",
     "sync",
+    "tcgen05",
+    "tensor_memory",
     "tma",
     "wgmma",
 ]

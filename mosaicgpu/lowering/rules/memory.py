@@ -19,7 +19,7 @@ from mosaicgpu.nvvm.words import Integer
 
 @rule(memory.smem)
 def _smem(context: Context, op: Op) -> Address:
-    return Address.of_shared(context, op.result, op.result.ref.memory)
+    return Address.of_buffer(context, op.result, op.result.ref)
 
 
 @rule(memory.workspace)

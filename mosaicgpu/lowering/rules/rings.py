@@ -8,11 +8,12 @@ from llvmlite import ir
 
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import rings
+from mosaicgpu.dialect.passes.phases import Side
 from mosaicgpu.dialect.types import RingType
 from mosaicgpu.lowering.addresses import Address, Barrier
-from mosaicgpu.lowering.clusters import peer_rank
+from mosaicgpu.lowering.clusters import member_rank, pair_leader, team_mask
 from mosaicgpu.lowering.context import Context, rule
-from mosaicgpu.nvvm import mbarrier, memory, threads
+from mosaicgpu.nvvm import mbarrier, memory, tcgen05, threads
 from mosaicgpu.nvvm.emitter import Emitter
 from mosaicgpu.nvvm.types import I32
 from mosaicgpu.nvvm.words import Integer, Word
@@ -61,46 +62,54 @@ def _barrier(context: Context, op: Op, side: str, slot: Integer) -> ir.Value:
 def _buffers(context: Context, op: Op, slot: Integer) -> list[Address]:
     ring = op.operands[0]
     refs = op.results[: len(ring.type_as(RingType).buffers)]
-    return [Address.of_shared(context, (ring, position), ref.ref.memory, slot) for position, ref in enumerate(refs)]
+    return [Address.of_buffer(context, (ring, position), ref.ref, slot) for position, ref in enumerate(refs)]
 
 
 @rule(rings.produce)
 def _produce(context: Context, op: Op, ring: _Ring) -> list[Address | Barrier]:
-    slot = ring.filling.slot
-    mbarrier.wait(context.emitter, _barrier(context, op, "empty", slot), ring.filling.parity)
-    return [*_buffers(context, op, slot), Barrier(_barrier(context, op, "full", slot))]
+    slot, side = ring.filling.slot, context.rings[op.operands[0]].filled
+    _wait(context, op, side, _barrier(context, op, "empty", slot), ring.filling.parity)
+    full = _barrier(context, op, "full", slot)
+    if side.receivers.leaders:
+        full = memory.in_block(context.emitter, full, member_rank(context, side.receivers, 0))
+    return [*_buffers(context, op, slot), Barrier(full)]
 
 
 @rule(rings.commit)
 def _commit(context: Context, op: Op, ring: _Ring) -> None:
-    _arrive_for_warp(context, _barrier(context, op, "full", ring.filling.slot))
+    _signal(context, op, context.rings[op.operands[0]].filled, _barrier(context, op, "full", ring.filling.slot))
     ring.filling.advance()
 
 
 @rule(rings.acquire)
 def _acquire(context: Context, op: Op, ring: _Ring) -> list[Address]:
-    slot = ring.acquiring.slot
-    mbarrier.wait(context.emitter, _barrier(context, op, "full", slot), ring.acquiring.parity)
+    slot, side = ring.acquiring.slot, context.rings[op.operands[0]].consumed
+    _wait(context, op, side, _barrier(context, op, "full", slot), ring.acquiring.parity)
     ring.acquiring.advance()
     return _buffers(context, op, slot)
 
 
 @rule(rings.release)
 def _release(context: Context, op: Op, ring: _Ring) -> None:
-    e, use = context.emitter, context.rings[op.operands[0]]
-    empty = _barrier(context, op, "empty", ring.releasing.slot)
-    if use.blocks == 1:
-        _arrive_for_warp(context, empty)
-    else:
-        # Any of these blocks may refill the slot, so lane i tells block i.
-        threads.sync_warp(e)
-        with e.when(e.compare(context.lane, "<", use.blocks)):
-            mbarrier.arrive(e, memory.in_block(e, empty, peer_rank(context, use.multicast_axes, context.lane)))
+    _signal(context, op, context.rings[op.operands[0]].consumed, _barrier(context, op, "empty", ring.releasing.slot))
     ring.releasing.advance()
 
 
-def _arrive_for_warp(context: Context, barrier: ir.Value) -> None:
-    e = context.emitter
-    threads.sync_warp(e)
-    with e.when(threads.elect(e)):
-        mbarrier.arrive(e, barrier)
+def _wait(context: Context, op: Op, side: Side, barrier: ir.Value, parity: Integer) -> None:
+    with pair_leader(context, side.collective):
+        mbarrier.wait(context.emitter, barrier, parity, among_blocks=context.rings[op.operands[0]].paired)
+
+
+def _signal(context: Context, op: Op, side: Side, barrier: ir.Value) -> None:
+    e, use, team = context.emitter, context.rings[op.operands[0]], side.receivers
+    with pair_leader(context, side.collective):
+        threads.sync_warp(e)
+        if op in use.arriving:
+            # Lane i tells block i. A single block is told by the lane that announced the bytes of the slot's copies.
+            with e.when(threads.elect(e) if team.blocks == 1 else e.compare(context.lane, "<", team.blocks)):
+                rank = None if team.is_alone else member_rank(context, team, context.lane)
+                target = barrier if rank is None else memory.in_block(e, barrier, rank)
+                mbarrier.arrive(e, target, among_blocks=side.by_threads)
+        if op in use.committing:
+            with context.one_thread():
+                tcgen05.commit(e, barrier, team_mask(context, team), side.collective)

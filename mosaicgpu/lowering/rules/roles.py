@@ -10,7 +10,7 @@ from mosaicgpu.dialect.ops import roles
 from mosaicgpu.dtypes import I32
 from mosaicgpu.lowering.context import Context, Group, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
-from mosaicgpu.nvvm import threads
+from mosaicgpu.nvvm import tcgen05, threads
 
 Warps = TypeVar("Warps", roles.Section, roles.Seat)
 
@@ -25,6 +25,8 @@ def _specialize(context: Context, op: Op) -> None:
         for seat in _branches(context, section.seats, section.end_warp):
             _run_role(context, seat, next(bodies))
         e.at(op.location)
+        if rejoins and context.tensor.columns:
+            tcgen05.fence(e, after_sync=False)
         if rejoins and at_launch and section.registers:
             context.sync()  # A warpgroup must meet between two changes of its registers.
             threads.change_registers(e, section.registers, at_launch)

@@ -11,12 +11,12 @@ from llvmlite import ir
 from mosaicgpu.dialect.ir import Op, Value
 from mosaicgpu.dialect.ops import tma
 from mosaicgpu.dialect.ops.copies import Copy, plan_bulk_copy
-from mosaicgpu.dialect.ops.peers import multicast_blocks
+from mosaicgpu.dialect.ops.peers import Team, multicast_blocks
 from mosaicgpu.dialect.types import BarrierKind, BarrierType
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.lowering import bounds
 from mosaicgpu.lowering.addresses import Address, Barrier, in_bytes
-from mosaicgpu.lowering.clusters import peer_mask, place_in_cluster
+from mosaicgpu.lowering.clusters import place_in_cluster, team_mask
 from mosaicgpu.lowering.context import Context, TensorMap, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.lowering.masks import both, predicate_at
@@ -68,7 +68,8 @@ def _load(
                 nbytes = e.word(e.builder.select(predicate.scalar, I32(nbytes), I32(0)))
             of_ring = op.operands[2].type_as(BarrierType).kind is BarrierKind.SLOT
             mbarrier.expect_bytes(e, barrier.pointer, nbytes, arrive=not of_ring)
-        ending = barrier.pointer, peer_mask(context, op["multicast"]) if blocks > 1 else None, op["cache"]
+        receivers = team_mask(context, Team.along(op.scope.launch.cluster, [op["multicast"]]))
+        ending = barrier.pointer, receivers, op["cache"]
         with e.when(predicate_at(predicate, ())):
             if copy := tma.tensor_copy(op):
                 tensor_map = _map_of(context, copy, source)

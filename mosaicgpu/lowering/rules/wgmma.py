@@ -19,6 +19,7 @@ from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.nvvm import types
 from mosaicgpu.nvvm import wgmma as instructions
 from mosaicgpu.nvvm.emitter import Emitter
+from mosaicgpu.nvvm.matrix_descriptors import advanced, descriptor
 from mosaicgpu.nvvm.packing import pack, unpack
 from mosaicgpu.nvvm.words import Integer
 from mosaicgpu.targets import WARPGROUP_WARPS
@@ -68,7 +69,7 @@ def _mma(
         range(0, right.shape[0], STEP_BYTES // right.dtype.itemsize),
     )
     corners: list[Coord] = [(row, k) for row in accumulator.bands for k in depths]
-    first_b = instructions.descriptor(e, operands[1], context.shared_pointer(b.offset))
+    first_b = descriptor(e, operands[1], context.shared_pointer(b.offset))
     left: Mapping[Coord, Integer | list[ir.Value]]
     if isinstance(a, FragmentedArray):
         left = words = {corner: _operand_words(e, a, *corner) for corner in corners}
@@ -88,7 +89,7 @@ def _mma(
                 e,
                 registers,
                 left[row, k],
-                instructions.advanced(first_b, right.memory.offset((k, 0))),
+                advanced(first_b, right.memory.offset((k, 0))),
                 types.I1(1) if k else accumulate.scalar,
                 operands=operands,
                 columns=result.shape[1],
@@ -110,8 +111,8 @@ def _descriptors(
     memory = op.operands[1].ref.memory
     warpgroup = context.group.warp // WARPGROUP_WARPS if context.group.warps > WARPGROUP_WARPS else 0
     own_rows = context.shared_pointer(a.offset + memory.axis_offset(0, warpgroup * wgmma.ROWS))
-    first = instructions.descriptor(context.emitter, operand, own_rows)
-    return {corner: instructions.advanced(first, memory.offset(corner)) for corner in corners}
+    first = descriptor(context.emitter, operand, own_rows)
+    return {corner: advanced(first, memory.offset(corner)) for corner in corners}
 
 
 @rule(wgmma.wait)

@@ -1,17 +1,17 @@
-"""Allocates shared memory, and workspaces in global memory."""
+"""Allocates shared and tensor memory, and workspaces in global memory."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from mosaicgpu.dialect.ops import memory
+from mosaicgpu.dialect.ops import memory, tensor_memory
 from mosaicgpu.dtypes import U8, element_type
 from mosaicgpu.errors import KernelError, static_ints
 from mosaicgpu.language.names import choose_name
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import emit
-from mosaicgpu.layouts import Buffer
+from mosaicgpu.layouts import Buffer, TensorBuffer
 
 
 def smem(buffer: Buffer, *, name: str | None = None) -> Ref:
@@ -20,6 +20,11 @@ def smem(buffer: Buffer, *, name: str | None = None) -> Ref:
     Messages call it `name`, or by the variable that it is assigned to.
     """
     return Ref(emit(memory.smem, buffer=buffer, name=choose_name(name, "smem")).result)
+
+
+def tmem(buffer: TensorBuffer, *, name: str | None = None) -> Ref:
+    """Allocates Blackwell's tensor memory, uninitialised, for the whole kernel. In a role, each copy gets its own."""
+    return Ref(emit(tensor_memory.tmem, buffer=buffer, name=choose_name(name, "tmem")).result)
 
 
 def smem_union(*members: Buffer | Sequence[Buffer], name: str | None = None) -> tuple[Any, ...]:
