@@ -1,4 +1,4 @@
-"""`matmul`: checks its operands, pads those that TMA cannot address, and chooses the tiling."""
+"""`matmul`: checks its operands, pads those that TMA cannot address, and chooses the kernel and its tiling."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.hopper_matmul import Tiling, hopper_matmul
+from mosaicgpu.kernels.blackwell_matmul import blackwell_matmul
+from mosaicgpu.kernels.hopper_matmul import hopper_matmul
+from mosaicgpu.kernels.tiling import Tiling
 
 ROW_MULTIPLE = 8  # TMA needs strides that are multiples of 16 bytes.
 
@@ -20,7 +22,7 @@ def matmul(
     """The product of a[M,K] and b[K,N], both bf16 or both f16, accumulated in float32 and rounded once to their type.
 
     With `transpose_a`, a is stored [K,M]. With `transpose_b`, b is stored [N,K]. Any sizes work; an operand or result
-    whose last axis is no multiple of 8 costs a padded copy.
+    whose last axis is no multiple of 8 costs a padded copy. `arch` is "sm_90a" or "sm_100a", and if None, the GPU's.
     """
     if not isinstance(a, jax.Array | np.ndarray) or not isinstance(b, jax.Array | np.ndarray):
         raise mg.KernelError(f"`matmul` takes arrays, but got {type(a).__name__} and {type(b).__name__}.")
@@ -38,11 +40,13 @@ def _matmul(a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool, ar
             f"The inner dimensions of `matmul` differ, {k} and {depth}: {found}.",
             hint="a is [M,K], or [K,M] with `transpose_a=True`; b is [K,N], or [N,K] with `transpose_b=True`.",
         )
-    tiling = choose_tiling(m, n, mg.multiprocessor_count(arch))
+    on_blackwell = mg.resolve_arch(arch) == "sm_100a"
+    tiling = choose_tiling(m, n, mg.multiprocessor_count(arch), splits_b=on_blackwell)
     if 0 in (m, n, k):
         return jnp.zeros((m, n), a.dtype)
     padded = jax.ShapeDtypeStruct((m, n + -n % ROW_MULTIPLE), a.dtype)
-    return hopper_matmul(_aligned(a), _aligned(b), padded, transpose_a, transpose_b, tiling, arch)[:, :n]
+    kernel = blackwell_matmul if on_blackwell else hopper_matmul
+    return kernel(_aligned(a), _aligned(b), padded, transpose_a, transpose_b, tiling, arch)[:, :n]
 
 
 def _aligned(x: jax.Array) -> jax.Array:
@@ -50,9 +54,13 @@ def _aligned(x: jax.Array) -> jax.Array:
     return jnp.pad(x, ((0, 0), (0, missing))) if missing else x
 
 
-def choose_tiling(m: int, n: int, multiprocessors: int) -> Tiling:
-    """The widest tile loads the fewest bytes for its work, so a narrower one is only for results with few tiles."""
+def choose_tiling(m: int, n: int, multiprocessors: int, *, splits_b: bool = False) -> Tiling:
+    """The widest tile loads the fewest bytes for its work, so a narrower one is only for results with few tiles.
+
+    With `splits_b`, the blocks of a cluster each keep only their share of b, which leaves room for more stages.
+    """
     rows = mg.cdiv(m, 128)
     width = next((w for w in (256, 128) if n > w // 2 and 2 * rows * mg.cdiv(n, w) > multiprocessors), 64)
-    stages = 192 * 1024 // (2 * 64 * (128 + width))
-    return Tiling(128, width, 64, stages, cluster=min(rows, 2), band=8, blocks=multiprocessors)
+    cluster = min(rows, 2)
+    stages = 192 * 1024 // (2 * 64 * (128 + width // (cluster if splits_b else 1)))
+    return Tiling(128, width, 64, stages, cluster=cluster, band=8, blocks=multiprocessors)

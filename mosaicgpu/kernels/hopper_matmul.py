@@ -2,25 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import jax
 
 import mosaicgpu as mg
+from mosaicgpu.kernels.tiling import PANEL, Sweep, Tiling, logical, operand_buffer
 
 CONSUMERS = 2
-PANEL = 64  # The 16-bit elements of one swizzled row, which is also how much of the result is staged at a time.
-
-
-@dataclass(frozen=True)
-class Tiling:
-    m: int
-    n: int
-    k: int
-    stages: int
-    cluster: int  # Blocks, one above the other, that share each tile of b.
-    band: int  # Rows of clusters that sweep the columns together, so that their operands stay in L2.
-    blocks: int  # The most that run at once.
 
 
 def hopper_matmul(
@@ -34,35 +21,21 @@ def hopper_matmul(
 ) -> jax.Array:
     """Operands may be smaller than the product needs, and the last tiles may be ragged: TMA reads zeros there."""
     (m, n), k = out_shape.shape, a.shape[0 if transpose_a else 1]
-    tile_rows, tile_cols = mg.cdiv(m, tile.m * tile.cluster), mg.cdiv(n, tile.n)
-    tiles, rows_each = tile_rows * tile_cols, tile.m // CONSUMERS
-    # As few clusters as finish in the least number of rounds: more would only compete for memory and power.
-    clusters = mg.cdiv(tiles, mg.cdiv(tiles, tile.blocks // tile.cluster))
+    sweep, rows_each = Sweep(m, n, tile), tile.m // CONSUMERS
+    a_buffer = operand_buffer(tile.m, tile.k, a.dtype, transpose_a)
+    b_buffer = operand_buffer(tile.k, tile.n, b.dtype, transpose_b)
+    grid, warps = sweep.clusters * tile.cluster, 4 + 4 * CONSUMERS
 
-    def operand_buffer(rows: int, cols: int, transposed: bool) -> mg.Buffer:
-        return mg.Buffer.swizzled((cols, rows) if transposed else (rows, cols), a.dtype)
-
-    def logical(ref: mg.Ref, transposed: bool) -> mg.Ref:
-        return ref.T if transposed else ref
-
-    def corner(index: mg.Value) -> tuple[mg.Value, mg.Value]:
-        band, within = divmod(index, tile.band * tile_cols)
-        col, row = divmod(within, mg.minimum(tile.band, tile_rows - band * tile.band))
-        return ((band * tile.band + row) * tile.cluster + mg.index_in_cluster(0)) * tile.m, col * tile.n
-
-    @mg.kernel(
-        out_shape=out_shape, grid=clusters * tile.cluster, cluster=tile.cluster, warps=4 + 4 * CONSUMERS, arch=arch
-    )
+    @mg.kernel(out_shape=out_shape, grid=grid, cluster=tile.cluster, warps=warps, arch=arch)
     def matmul(a: mg.Ref, b: mg.Ref, out: mg.Ref) -> None:
         a, b = logical(a, transpose_a), logical(b, transpose_b)
-        buffers = operand_buffer(tile.m, tile.k, transpose_a), operand_buffer(tile.k, tile.n, transpose_b)
-        operands = mg.Ring(*buffers, stages=tile.stages)
+        operands = mg.Ring(a_buffer, b_buffer, stages=tile.stages)
 
         @mg.role(warps=1, registers=40)
         def load() -> None:
-            @mg.loop(mg.cluster_index(0), tiles, clusters)
+            @mg.loop(mg.cluster_index(0), sweep.tiles, sweep.clusters)
             def _(index: mg.Value) -> None:
-                row, col = corner(index)
+                row, col = sweep.corner(index)
 
                 @mg.loop(0, k, tile.k)
                 def _(depth: mg.Value) -> None:
@@ -76,7 +49,7 @@ def hopper_matmul(
             staged = mg.smem(mg.Buffer.swizzled((2, rows_each, PANEL), out.dtype))
             acc = mg.wgmma.Accumulator((rows_each, tile.n))
 
-            @mg.loop(mg.cluster_index(0), tiles, clusters)
+            @mg.loop(mg.cluster_index(0), sweep.tiles, sweep.clusters)
             def _(index: mg.Value) -> None:
                 @mg.loop(0, k, tile.k)
                 def _(depth: mg.Value) -> None:
@@ -86,7 +59,7 @@ def hopper_matmul(
                     mg.wgmma.wait(1)  # This product stays in flight while the slot of the one before is freed.
                     mg.when(depth > 0)(operands.release)
 
-                row, col = corner(index)
+                row, col = sweep.corner(index)
                 mg.wgmma.wait(0)
                 operands.release()
                 result, rows = acc.read().astype(out.dtype), mg.ds(row + consumer * rows_each, rows_each)

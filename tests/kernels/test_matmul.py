@@ -96,7 +96,6 @@ def test_the_kernel_is_short():
         (spec((8, 8), f32), spec((8, 8), f32), None, "a is float32"),
         (spec((8, 8), bf16), spec((8, 8), f16), None, "both bfloat16 or both float16"),
         (spec((2, 8, 8), bf16), spec((8, 8), bf16), None, "two matrices"),
-        (spec((8, 8), bf16), spec((8, 8), bf16), "sm_100a", "has no wgmma"),
         (spec((8, 8), bf16), spec((8, 8), bf16), "sm_80", "no architecture 'sm_80'"),
     ],
 )
