@@ -16,6 +16,7 @@ from mosaicgpu.sim.lanes import WARP_SIZE, Array
 
 _BANK_BYTES = 4
 _SECTOR_BYTES = 32
+_COUNTS = 7  # The fields of `LineCounters` after the line.
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class LineCounters:
         global_requests: Requests to global memory.
         sectors: The 32-byte sectors that those touched.
         least_sectors: The sectors that the same bytes would fill if they were contiguous.
+        tensor_requests: Loads and stores of tensor memory.
+        tensor_bytes: The bytes of registers that those moved.
     """
 
     file: str | None
@@ -39,6 +42,8 @@ class LineCounters:
     global_requests: int
     sectors: int
     least_sectors: int
+    tensor_requests: int = 0
+    tensor_bytes: int = 0
 
     @property
     def sectors_per_request(self) -> float:
@@ -49,19 +54,22 @@ class Counters(tuple[LineCounters, ...]):
     """One entry for each line that touched memory, in the order of files and lines. It prints as a table."""
 
     def __str__(self) -> str:
-        rows = [("line", "shared requests", "bank conflicts", "global requests", "sectors/request", "at best")]
+        rows = [["line", "shared requests", "bank conflicts", "global requests", "sectors/request", "at best"]]
+        shows_tensor = any(entry.tensor_requests for entry in self)
+        rows[0] += ["tensor requests", "tensor bytes"] * shows_tensor
         for entry in self:
             place = f"PTX line {entry.line}" if entry.file is None else f"{os.path.basename(entry.file)}:{entry.line}"
             shared = (entry.shared_requests, entry.bank_conflicts) if entry.shared_requests else ("", "")
             requests = entry.global_requests
             sectors = [f"{count / requests:.1f}" if requests else "" for count in (entry.sectors, entry.least_sectors)]
-            rows.append((place, str(shared[0]), str(shared[1]), str(requests or ""), sectors[0], sectors[1]))
+            tensor = [str(entry.tensor_requests or ""), str(entry.tensor_bytes or "")] * shows_tensor
+            rows.append([place, *map(str, shared), str(requests or ""), *sectors, *tensor])
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip() for row in rows)
 
 
 def summed(entries: Iterable[LineCounters]) -> Counters:
-    totals = defaultdict[tuple[str, int], Array](lambda: np.zeros(5, np.int64))
+    totals = defaultdict[tuple[str, int], Array](lambda: np.zeros(_COUNTS, np.int64))
     for entry in entries:
         _, line, *counts = vars(entry).values()
         totals[entry.file or "", line] += counts
@@ -70,7 +78,7 @@ def summed(entries: Iterable[LineCounters]) -> Counters:
 
 class Tally:
     def __init__(self) -> None:
-        self._counts = defaultdict[Site, list[int]](lambda: [0] * 5)  # In the order of the fields of `LineCounters`.
+        self._counts = defaultdict[Site, list[int]](lambda: [0] * _COUNTS)  # In the order of the fields.
 
     def count(self, site: Site, offsets: Array, size: int, lanes: Array, *, is_shared: bool, is_new: bool) -> None:
         """A request whose lanes point into several buffers comes in parts, of which the first `is_new`."""
@@ -85,6 +93,11 @@ class Tally:
             counts[2] += is_new
             counts[3] += sectors
             counts[4] += least
+
+    def count_tensor(self, site: Site, size: int) -> None:
+        counts = self._counts[site]
+        counts[5] += 1
+        counts[6] += size
 
     def by_line(self) -> Counters:
         entries = []

@@ -26,6 +26,8 @@ _READ_SPECIAL_REGISTERS = ("mov.", "cvt.", "sim.check")
 _READ_ADDRESSES = ("mov.", "cvta.", "mapa.", "getctarank.", "isspacep.", "sim.check")
 _DISCARD_RESULTS = ("mbarrier.", "atom.", "setp.")
 
+_TENSOR_MEMORY_TARGETS = tuple(f"_{number}{suffix}" for number in (100, 101, 103, 110) for suffix in "af")
+
 # The kinds of register that a type refuses. Untyped bits go with everything.
 _CLASHING_KINDS = {
     **dict.fromkeys(FLOAT_TYPES, "su"),
@@ -96,6 +98,7 @@ class Decoder:
         self.members: int | None = None  # The slot of a mask of lanes that must run this instruction together.
         self.targets: list[int] | None = None  # Where it jumps, if it never falls through.
         self.renames = False
+        self.blocks: int | None = None  # The blocks that act as one, if it says.
         self.is_pure = False  # A family sets this if its instruction is a function of its operands, with no effect.
         self._operands_taken = False
         self._formula: _Formula | None = None
@@ -111,6 +114,8 @@ class Decoder:
             self.name, modifiers, family = _family_of(statement.opcode)
             if self.name.startswith("wgmma") and not self.module.target.endswith("_90a"):
                 raise Fault(f"{self.name} needs .target sm_90a, not {self.module.target}")
+            if self.name.startswith("tcgen05"):
+                self._require_tensor_memory(self.name)
             self.modifiers = list(modifiers)
             run = family(self)
             if self.modifiers:
@@ -155,6 +160,17 @@ class Decoder:
     def require_blackwell(self) -> None:
         if self.module.architecture < 100:
             raise Fault(f"this form of {self.statement.opcode} needs sm_100, not sm_{self.module.architecture}")
+
+    def cta_group(self, *, optional: bool = False) -> int:
+        """Takes the number of blocks that act as one."""
+        if (stated := (self.option if optional else self.choice)("cta_group::1", "cta_group::2")) is not None:
+            self._require_tensor_memory(f".{stated}")
+            self.blocks = int(stated[-1])
+        return self.blocks or 1
+
+    def _require_tensor_memory(self, what: str) -> None:
+        if not self.module.target.endswith(_TENSOR_MEMORY_TARGETS):
+            raise Fault(f"{what} needs .target sm_100a, not {self.module.target}")
 
     def converge(self, members: Operand | None = None) -> None:
         """Makes lanes wait here for all the live lanes of a member mask, by default for the whole warp."""

@@ -17,10 +17,12 @@ _SWIZZLE_OF_MODE = (0, 128, 64, 32)
 
 
 class Operand(NamedTuple):
-    """One in shared memory, with `rows` along M or N. Only 16-bit operands can be MN-major."""
+    """One in shared memory, with `rows` along M or N, each of `depth` bytes."""
 
     rows: int
     mn_major: bool
+    element_bytes: int = 2  # It matters only if the operand is MN-major.
+    depth: int = K_BYTES
 
     def matrices(self, elements: Array, steps: int) -> Array:
         """The elements of the chunks of several steps along K, indexed [step, row, k]."""
@@ -38,7 +40,7 @@ def uniform_descriptor(register: bytes) -> int:
 def footprint_of(operands: tuple[Operand, ...], descriptors: tuple[tuple[bytes, ...], ...]) -> Footprint:
     """Operand by operand, the chunks of several steps along K. Each step has a register for each operand."""
     parts = [
-        _chunk_offsets(uniform_descriptor(step[index]), *operand)[0]
+        chunk_offsets(uniform_descriptor(step[index]), operand)[0]
         for index, operand in enumerate(operands)
         for step in descriptors
     ]
@@ -49,15 +51,19 @@ def footprint_of(operands: tuple[Operand, ...], descriptors: tuple[tuple[bytes, 
 def stray_operand(operands: tuple[Operand, ...], registers: tuple[bytes, ...], size: int) -> tuple[int, int] | None:
     """The offset and size of the first operand that does not fit in that much shared memory."""
     for operand, register in zip(operands, registers, strict=True):
-        _, low, high = _chunk_offsets(uniform_descriptor(register), *operand)
+        _, low, high = chunk_offsets(uniform_descriptor(register), operand)
         if low < 0 or high + CHUNK > size:
             return low, high + CHUNK - low
     return None
 
 
 @lru_cache(maxsize=2048)
-def _chunk_offsets(descriptor: int, rows: int, mn_major: bool) -> tuple[Array, int, int]:
-    """The offsets of an operand's 16-byte chunks, in [row, k] order or in [k, row] order, and their extremes."""
+def chunk_offsets(descriptor: int, operand: Operand, *, wide_units: bool = False) -> tuple[Array, int, int]:
+    """The offsets of an operand's 16-byte chunks, in [row, k] order or in [k, row] order, and their extremes.
+
+    With `wide_units`, the swizzle permutes units of 32 bytes, in groups of four lines.
+    """
+    rows, mn_major, size, depth = operand
     start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
     width = _SWIZZLE_OF_MODE[descriptor >> 62]
     if width and descriptor >> 49 & 7:
@@ -66,14 +72,16 @@ def _chunk_offsets(descriptor: int, rows: int, mn_major: bool) -> tuple[Array, i
             hint=f"align the tile to {8 * width} bytes.",
         )
     # Operands are built from groups of eight lines, each as wide as the swizzle, or one chunk wide without it.
-    line, byte = np.ogrid[: K_BYTES // 2, : 2 * rows : CHUNK] if mn_major else np.ogrid[:rows, :K_BYTES:CHUNK]
+    line, byte = np.ogrid[: depth // size, : size * rows : CHUNK] if mn_major else np.ogrid[:rows, :depth:CHUNK]
     if width and not mn_major:
         offsets = line // 8 * stride + line % 8 * width + byte
     elif width:
-        offsets = line // 8 * stride + line % 8 * width + byte // width * leading + byte % width
+        group = 4 if wide_units else 8
+        offsets = line // group * stride + line % group * width + byte // width * leading + byte % width
     elif mn_major:
         offsets = line // 8 * leading + line % 8 * CHUNK + byte // CHUNK * stride
     else:
         offsets = line // 8 * stride + line % 8 * CHUNK + byte // CHUNK * leading
-    offsets = swizzled(start + offsets.reshape(-1), width) - SHARED_START
+    addresses = start + offsets.reshape(-1)
+    offsets = (addresses ^ addresses >> 2 & 0x60 if wide_units else swizzled(addresses, width)) - SHARED_START
     return offsets, int(offsets.min()), int(offsets.max())

@@ -40,7 +40,7 @@ def operand_values(data: Array, ptx_type: str) -> Array:
 
 def multiply_add(a: Array, b: Array, c: Array, *, saturates: bool = False) -> Array:
     """The result has the type of C. Floats are summed in float32; integers wrap, unless the sum `saturates`."""
-    product = a @ b.T
+    product = a @ b.mT
     if c.dtype != np.int32:
         return (product + c).astype(c.dtype, copy=False)
     total = product.astype(np.int64) + c  # A sum of 32 products of bytes is exact in float32.

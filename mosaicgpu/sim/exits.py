@@ -25,6 +25,7 @@ def exit_lanes(warp: Warp, lanes: int, origin: Origin) -> None:
         barrier.update(warp)
     if not block.running_warps:
         _finish_copies(block)
+        _check_deallocated(block)
         for other in block.warps:
             _check_finished(other)
         block.visitors.check_exit(block.departed, Step(Site("exit", origin), warp.observer.actor))
@@ -38,14 +39,25 @@ def _finish_copies(block: Block) -> None:
             _refuse_exit(block, load.site, "into", load.destination, hint)
     for barrier in (barrier for peer in block.cluster.blocks for barrier in peer.mbarriers.values()):
         for load in barrier.loads:
-            if load.source.region is block.shared:
-                hint = f"keep the block alive until {barrier.block} has waited on {barrier}."
-                _refuse_exit(block, load.site, "from", load.source, hint)
+            for direction, side in (("from", load.source), ("into", load.destination)):
+                if side.region is block.shared:
+                    hint = f"keep the block alive until {barrier.block} has waited on {barrier}."
+                    _refuse_exit(block, load.site, direction, side, hint)
     for warp in block.warps:
         for store in warp.unread_stores:
             _refuse_exit(block, store.site, "from", store.source, "commit the store and wait until it has been read.")
         for store, _ in warp.unwritten_stores.retire(ALL_LANES, 0):
             store.write()
+
+
+def _check_deallocated(block: Block) -> None:
+    """Nothing else frees tensor memory, so later blocks on the SM would wait for it for ever."""
+    member = block.rank % block.launch.program.cta_group
+    if (pipeline := block.cluster.pipelines.get(block.rank - member)) is not None:
+        for request in (requests[member] for requests in pipeline.allocator.held.values()):
+            message = f"a block exits with {request.count} columns of tensor memory still allocated"
+            hint = "free them with tcgen05.dealloc on every path, once all work on them is over."
+            raise block_error(message, block, request.use.site.origin, hint)
 
 
 def _refuse_exit(block: Block, site: Site, direction: str, shared: Pieces, hint: str) -> None:

@@ -51,7 +51,7 @@ def run_ptx(
         args: For each parameter, a contiguous NumPy array (passed as a pointer, and written in place), a NumPy
             scalar of the parameter's size, or a `TensorMap`.
         symbols: Names and shapes to use in errors, as plain data. docs/simulator.md has the keys.
-        seed: Chooses the order in which warps take turns.
+        seed: Chooses the order in which warps take turns, and where allocations of tensor memory lie.
         checks: Whether to look for races, reads of unwritten memory and misused barriers.
 
     Returns:
@@ -87,6 +87,7 @@ def run_ptx(
         buffers=buffers,
         findings=findings,
         atlas=Atlas(program),
+        seed=seed,
     )
     try:
         # Overflow and NaN are ordinary results, and inactive lanes compute on poison.

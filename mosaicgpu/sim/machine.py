@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from mosaicgpu.sim.asynchronous import BulkStore, CommitGroups, LaneCopy
@@ -18,12 +19,15 @@ from mosaicgpu.sim.checks.shadow import Shadow
 from mosaicgpu.sim.checks.visitors import KEEP_ALIVE, Visitors
 from mosaicgpu.sim.counters import Tally
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.lanes import ALL_LANES, WARP_SIZE, Array, lanes_of
+from mosaicgpu.sim.lanes import ALL_LANES, WARP_SIZE, Array, lanes_of, numbers_of
 from mosaicgpu.sim.mbarriers import MBarrier
 from mosaicgpu.sim.memory import RANK_SHIFT, LocalMemory, Pin, Region, SharedMemory
 from mosaicgpu.sim.positions import Atlas
 from mosaicgpu.sim.repetition import PollHistory, RepetitionDetector
 from mosaicgpu.sim.symbols import Symbols
+from mosaicgpu.sim.tcgen05.memory import TensorMemory
+from mosaicgpu.sim.tcgen05.pipeline import Member, Pipeline
+from mosaicgpu.sim.tcgen05.warps import TensorWork
 from mosaicgpu.sim.tensor_core import WARPS_PER_GROUP, Warpgroup
 from mosaicgpu.sim.waits import Wait
 
@@ -52,6 +56,7 @@ class Launch:
     buffers: list[Region]
     findings: Findings
     atlas: Atlas
+    seed: int = 0
     tally: Tally = field(default_factory=Tally)
     export_numbers: Iterator[int] = field(default_factory=itertools.count)
     milestones: int = 0  # Completed mbarrier phases and finished warps: proof that polling is worth going on with.
@@ -68,6 +73,7 @@ class Cluster:
         self.index = unflatten(number, launch.cluster_grid)
         self.size = math.prod(launch.cluster)
         self.timeline = Timeline(self.size * -(-math.prod(launch.block) // WARP_SIZE), launch.export_numbers)
+        self.pipelines: dict[int, Pipeline] = {}  # Those in use, by the rank of their first block.
         self.blocks = [Block(launch, self, rank) for rank in range(self.size)]
         self.warps = [warp for block in self.blocks for warp in block.warps]
         self.barrier = LaneBarrier(((warp, ALL_LANES) for warp in self.warps), self.timeline.blank)
@@ -80,6 +86,9 @@ class Cluster:
         """Breaks the reference cycles, so that a large grid does not wait for the collector to get its memory back."""
         for block in self.blocks:
             block.shared.shadow = None
+        for pipeline in self.pipelines.values():
+            for member in pipeline.members:
+                member.tensor.shadow = None
         for part in (*self.warps, *self.blocks, self):
             vars(part).clear()
 
@@ -95,6 +104,11 @@ class Cluster:
                 hint=KEEP_ALIVE,
             )
         return block
+
+    def multicast_blocks(self, mask: int, address: int, lane: int) -> list[Block]:
+        if not mask:
+            raise Fault("a multicast has an empty mask", lane=lane)
+        return [self.running_block(rank, address) for rank in numbers_of(mask)]
 
 
 class Block:
@@ -129,6 +143,22 @@ class Block:
 
     def __str__(self) -> str:
         return self.name
+
+    @cached_property
+    def tensor(self) -> TensorMemory:
+        return TensorMemory(f" in {self}" * (self.cluster.size > 1), self.launch.symbols, self.launch.findings)
+
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        """Its tensor cores, joined to those of its peer if the kernel works in pairs."""
+        cluster, size = self.cluster, self.launch.program.cta_group
+        if cluster.size % size:
+            raise Fault(f".cta_group::2 needs pairs of blocks, and the cluster has {cluster.size}")
+        first = self.rank - self.rank % size
+        if first not in cluster.pipelines:
+            members = [Member(block.shared, block.tensor) for block in cluster.blocks[first : first + size]]
+            cluster.pipelines[first] = Pipeline(members, f"{self.launch.seed} {cluster.number} {first}")
+        return cluster.pipelines[first]
 
     def _describe_element(self, offset: int) -> str:
         return f"{self.shared.describe_element(offset)} in {self}"
@@ -172,6 +202,11 @@ class Warp:
         self.registers = list(program.initial_registers)
         for slot, value_in in program.special_registers:
             self.registers[slot] = value_in(self)
+
+    @cached_property
+    def tensor_work(self) -> TensorWork:
+        launch = self.block.launch
+        return TensorWork(self.observer, checks_fences=launch.findings.enabled and launch.symbols.tensor_fences)
 
     @property
     def lanes(self) -> Array:

@@ -138,8 +138,9 @@ class MBarrier:
             self.transaction_bytes -= load.land(self.order.column)
             self.order.deliver(load.writes[0], load.issuer)
             self.block.visitors.note(load.writes[0])
-            if load.read is not None and isinstance(load.source.region, SharedMemory):
-                self.block.cluster.blocks[load.source.region.rank].visitors.note(load.read)
+            for access, region in ((load.read, load.source.region), (load.writes[0], load.destination.region)):
+                if access is not None and isinstance(region, SharedMemory) and region is not self.block.shared:
+                    self.block.cluster.blocks[region.rank].visitors.note(access)
         self._complete_phase_if_due()
 
     def describe_state(self) -> str:

@@ -31,6 +31,7 @@ class Instruction:
     lends: Sequence[int]  # The inputs that it goes on reading after it has been issued.
     members: int | None
     renames: bool
+    blocks: int | None  # Its `.cta_group`.
     is_pure: bool  # Whether its inputs alone decide its results and where it jumps, and it does nothing else.
     successors: tuple[int, ...]
     origin: Origin
@@ -42,6 +43,7 @@ class Program:
         self.name = module.name
         self.directives = module.directives
         decoded = [_decode(pc, module, storage) for pc in range(len(module.statements))]
+        self.cta_group = _cta_group(decoded)
         self.product_slots = guard_registers(decoded)
         bounds = block_bounds([instruction.successors for instruction in decoded])
         blocks = [with_longer_stretches(decoded[start:end]) for start, end in bounds]
@@ -69,6 +71,18 @@ def _cached_program(ptx: str) -> Program:
     return Program(parse(ptx))
 
 
+def _cta_group(instructions: Sequence[Instruction]) -> int:
+    """How many blocks work their tensor cores as one. That is fixed for a whole kernel."""
+    stating = [each for each in instructions if each.blocks and each.opcode.startswith("tcgen05")]
+    for instruction in stating:
+        if instruction.blocks != stating[0].blocks:
+            raise instruction.origin.refusal(
+                f"a kernel cannot mix .cta_group::{instruction.blocks} with the .cta_group::{stating[0].blocks} "
+                f"of PTX line {stating[0].origin.line}"
+            )
+    return (stating[0].blocks if stating else None) or 1
+
+
 def _decode(pc: int, module: Module, storage: Storage) -> Instruction:
     statement = module.statements[pc]
     decoder = Decoder(statement, module, storage)
@@ -89,6 +103,7 @@ def _decode(pc: int, module: Module, storage: Storage) -> Instruction:
         lends=decoder.lends,
         members=decoder.members,
         renames=decoder.renames,
+        blocks=decoder.blocks,
         is_pure=decoder.is_pure,
         successors=(*(decoder.targets or ()), *([pc + 1] if falls_through else [])),
         origin=statement.origin,

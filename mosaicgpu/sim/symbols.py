@@ -60,6 +60,14 @@ class SharedBuffer(NamedTuple):
         return f"{place} ({', '.join(which)})" if which else place
 
 
+class TensorBuffer(NamedTuple):
+    """Some columns of tensor memory, counted from the base of the block's allocation."""
+
+    name: str
+    column: int
+    columns: int
+
+
 def _elements(table: Mapping[str, Any] | None) -> Elements | None:
     return None if table is None else Elements(**table)
 
@@ -77,9 +85,11 @@ class Symbols:
         self.kernel: str = table.get("kernel") or entry
         self.unwritten: Sequence[int] = table.get("unwritten", ())  # The arguments that start with no contents.
         self.fences_reads = bool(table.get("fences_reads"))
+        self.tensor_fences = bool(table.get("tensor_fences"))
         self._parameters = table.get("params", ())
         self._elements = list(map(_elements, table.get("elements", ())))
         self._shared = list(map(_shared_buffer, table.get("shared", ())))
+        self._tensor = [TensorBuffer(item["name"], item["column"], item["columns"]) for item in table.get("tensor", ())]
         self._roles = [(role["name"], role["first_warp"], role["warps"]) for role in table.get("roles", ())]
         self._checks = table.get("checks", ())
 
@@ -95,6 +105,9 @@ class Symbols:
     def shared_buffer_before(self, offset: int) -> SharedBuffer | None:
         earlier = [buffer for buffer in self._shared if buffer.offset <= offset]
         return max(earlier, key=lambda buffer: buffer.offset, default=None)
+
+    def tensor_buffers(self, column: int) -> list[TensorBuffer]:
+        return [buffer for buffer in self._tensor if 0 <= column - buffer.column < buffer.columns]
 
     def role(self, warp: int) -> str | None:
         return next((name for name, first, count in self._roles if 0 <= warp - first < count), None)

@@ -14,6 +14,7 @@ class Reason(IntEnum):
     """Why lanes wait. A deadlock report lists them in this order, which puts causes before their consequences."""
 
     REGISTERS = auto()
+    TENSOR_MEMORY = auto()
     SPINNING = auto()
     MBARRIER = auto()
     BARRIER = auto()

@@ -1,4 +1,4 @@
-"""PTX from another compiler, with the results that a card gave."""
+"""PTX from another compiler, with the results that it must give."""
 
 import json
 import os
@@ -10,7 +10,8 @@ import pytest
 from mosaicgpu.sim import TensorMap, run_ptx
 
 CORPUS = os.environ.get("MOSAICGPU_PTX_CORPUS")
-CASES = sorted(path.parent for path in Path(CORPUS).glob("*.sm90/launch.json")) if CORPUS else []
+TARGETS = ("sm90", "sm100")
+CASES = sorted(path.parent for path in Path(CORPUS).glob("*.sm*/launch.json")) if CORPUS else []
 
 pytestmark = pytest.mark.skipif(CORPUS is None, reason="MOSAICGPU_PTX_CORPUS is not set")
 
@@ -24,10 +25,14 @@ def argument(parameter, arrays):
     return np.dtype(dtype).type(value)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_has_cases_for_each_target(target):
+    assert any(case.suffix == f".{target}" for case in CASES), f"MOSAICGPU_PTX_CORPUS={CORPUS} has no .{target} case"
+
+
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("folder", CASES or [None], ids=lambda folder: folder and folder.name)
-def test_gives_what_the_card_gave(folder, seed):
-    assert folder is not None, f"MOSAICGPU_PTX_CORPUS={CORPUS} has no .sm90 case"
+@pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
+def test_gives_what_is_expected(folder, seed):
     launch = json.loads((folder / "launch.json").read_text())
     arrays = dict(np.load(folder / "data.npz"))
     args = [argument(parameter, arrays) for parameter in launch.pop("params")]

@@ -22,7 +22,8 @@ BASE_ROWS = slice(VISIBLE, EXECUTED + 1)
 
 # A warp's columns: the time up to which all its lanes are known, and any of them; then how far it is known to have
 # come, which relaxed operations pass on too; and in a warpgroup's first warp, the group's products. After those of all
-# warps come one for each mbarrier, and one for each lane of the warps whose lanes have had to be told apart.
+# warps come one for each mbarrier and each thread that issues `tcgen05` work, and one for each lane of the warps whose
+# lanes have had to be told apart.
 EVERY_LANE, ANY_LANE, PLACE, PRODUCTS, WARP_COLUMNS = range(5)
 
 WEAK, BLOCK, CLUSTER, GPU = range(4)

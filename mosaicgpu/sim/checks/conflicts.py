@@ -81,7 +81,8 @@ class Comparison:
         if not is_ordered and (where := self._clash(earlier, clock, row, entry, entries)):
             is_over = row == VISIBLE and not self._clash(earlier, clock, EXECUTED, entry, entries)
             return where, Lack.SCOPE if is_over else Lack.ORDER
-        crosses = site.async_proxy and not earlier.site.async_proxy and (earlier.site.writes or self._fences_reads)
+        needs_fence = self._fences_reads or (earlier.site.writes and not (earlier.site.is_read_back and site.writes))
+        crosses = site.async_proxy and not earlier.site.async_proxy and needs_fence
         if crosses and (where := self._clash(earlier, clock, self._fence, entry, entries)):
             return where, Lack.SHARED_FENCE if self._fence == FENCED_SHARED else Lack.GLOBAL_FENCE
         return None

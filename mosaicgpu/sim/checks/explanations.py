@@ -9,7 +9,7 @@ from mosaicgpu.sim.checks.conflicts import Clash, Lack
 from mosaicgpu.sim.checks.findings import Findings, party
 
 
-def _action(access: Access, after: Access | None = None) -> str:
+def action(access: Access, after: Access | None = None) -> str:
     site = access.site
     verb = "updates" if site.writes and site.reads else "writes" if site.writes else "reads"
     if after is not None and after.site.noun == site.noun:
@@ -25,10 +25,10 @@ def race(
     if earlier.serial > later.serial:  # A wgmma is checked when it ends, which may be after what it races with.
         earlier, later, lanes, lack = later, earlier, lanes[::-1], Lack.ORDER
     kind, remark = "race", ""
-    message = f"{_action(later)} {place}, and {_action(earlier, later)} it, in no fixed order"
+    message = f"{action(later)} {place}, and {action(earlier, later)} it, in no fixed order"
     if lack in (Lack.SHARED_FENCE, Lack.GLOBAL_FENCE):
         kind = "missing proxy fence"
-        message = f"{_action(later)} {place} through the async proxy, with no fence since {_action(earlier)} it"
+        message = f"{action(later)} {place} through the async proxy, with no fence since {action(earlier)} it"
         arguments = "covers_global=True" if lack is Lack.GLOBAL_FENCE else ""
         hint = (
             f"put `mg.async_fence({arguments})` (fence.proxy.async) after the {earlier.site.noun} on every path, "
@@ -48,14 +48,14 @@ def race(
         hint = f"{earlier.site.wait}, and only then {_signal(earlier, later)}"
     elif later.site.wait is not None and later.site.writes and not earlier.site.writes and owner is not None:
         hint = f"if the {earlier.site.noun} is to see this copy, {later.site.wait} first; if not, "
-        hint += _meeting(earlier, later)
+        hint += meeting(earlier, later)
     else:
-        hint = _meeting(earlier, later)
+        hint = meeting(earlier, later)
     parties = party(later, lanes[1]), party(earlier, lanes[0], remark)
     return findings.error(kind, message, *parties, hint=hint, error_type=RaceError)
 
 
-def _meeting(earlier: Access, later: Access) -> str:
+def meeting(earlier: Access, later: Access) -> str:
     """How the threads of two accesses can be brought into order. Which was meant to come first is unknown."""
     a, b = earlier.actor, later.actor
     if a.timeline is not b.timeline:
@@ -87,7 +87,9 @@ def colliding_lanes(findings: Findings, place: str, access: Access, lanes: tuple
     return findings.error("race", message, party(access), hint=hint, error_type=RaceError)
 
 
-def unwritten(findings: Findings, place: str, access: Access, lane: int | None) -> SimulationError:
-    hint = "write it first, or wait for whatever does. Shared memory and outputs do not start as zeros."
-    message = f"{_action(access)} {place}, which nothing has written"
+def unwritten(
+    findings: Findings, place: str, access: Access, lane: int | None, memory: str = "Shared memory and outputs do"
+) -> SimulationError:
+    hint = f"write it first, or wait for whatever does. {memory} not start as zeros."
+    message = f"{action(access)} {place}, which nothing has written"
     return findings.error("uninitialised read", message, party(access, lane), hint=hint)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from mosaicgpu.sim.checks.accesses import Actor, Site, Step
+from mosaicgpu.sim.checks.accesses import Access, Actor, Site, Step
 from mosaicgpu.sim.checks.clocks import BLOCK, CLUSTER, EXECUTED, NEVER, VISIBLE, Clock
 from mosaicgpu.sim.checks.findings import Findings, party
 from mosaicgpu.sim.checks.observers import Observer
@@ -39,6 +39,11 @@ class Phase:
         self.expectations: dict[Actor, Step] = {}
         self.waits: dict[Actor, Step] = {}
 
+    def copy_unless_before(self, step: Step) -> Step | None:
+        copy = self.copy
+        is_in_turn = copy is not None and copy.actor is step.actor and copy.site.keeps_order and step.site.keeps_order
+        return None if is_in_turn else copy
+
 
 class PhaseOrder:
     """The barrier has a column of its own, whose times are those of its initialisation and of the ends of phases."""
@@ -49,6 +54,7 @@ class PhaseOrder:
         self._findings = findings
         self._home = observer.actor
         self._initialisation = Step(site, observer.actor)
+        self._commits: dict[int, Access] = {}  # Each thread's latest, which is over when the work that it tracks is.
         blank = observer.actor.timeline.blank
         self._before_last = self.last = Phase(-1, blank, None)  # On a new barrier, a wait for parity 1 passes.
         self.current = Phase(0, blank, None)
@@ -94,6 +100,12 @@ class PhaseOrder:
         self.current.copy = copy
         self.current.issuers = issuer.join(self.current.issuers or issuer)
 
+    def track_commit(self, commit: Access, issuer: Clock) -> None:
+        """The tensor cores have read what the issuer's copies brought, so even another block's waits will see that."""
+        self._commits[commit.column] = commit
+        if commit.actor.block != self._home.block:
+            self.current.near = self.current.near.join(self._home.timeline.only_barriers(issuer))
+
     def end_phase(self) -> None:
         phase = self.current
         if phase.remote is not None:
@@ -133,7 +145,8 @@ class PhaseOrder:
             for kind in (phase.arrivals, phase.expectations, phase.waits)
             for use in kind.values()
         )
-        if use := first_unknown(uses, clock, step.actor):
+        commits = (commit for commit in self._commits.values() if commit.unknown_lanes(clock, EXECUTED))
+        if use := next(commits, None) or first_unknown(uses, clock, step.actor):
             self._findings.report_race(
                 "race",
                 f"{self.name} may be discarded while it is still in use",
@@ -189,7 +202,7 @@ class PhaseOrder:
                     hint="synchronise all its users after initialising it (the cluster, if other blocks signal it).",
                 )
             if not clock.knows(EXECUTED, self.column, phase.ended_at) and (
-                rival := phase.copy or first_unknown(phase.arrivals.values(), clock, step.actor)
+                rival := phase.copy_unless_before(step) or first_unknown(phase.arrivals.values(), clock, step.actor)
             ):
                 return rival
         return None

@@ -22,5 +22,7 @@ from mosaicgpu.sim.instructions import (  # noqa: F401
     products,
     remote,
     tensor_maps,
+    tensor_memory,
+    tensor_products,
     wgmma,
 )

@@ -143,6 +143,8 @@ def _bulk_copy(d: Decoder) -> Run:
         transfers = _by_length(d, far, far_space, rest.pop(0), reduction, writes=stores)
     if stores:
         return _store(d, transfers, near)
+    if rank:
+        d.cta_group(optional=True)
     return _load(d, transfers, to.removesuffix("::cta"), near, rest[0], rest[1] if multicasts else None)
 
 
@@ -155,7 +157,9 @@ def _sites(d: Decoder, noun: str, read_wait: str, write_wait: str) -> tuple[Site
 
 
 def _load(d: Decoder, transfers: _Transfers, space: str, place: Operand, signal: Operand, mask: Operand | None) -> Run:
-    addresses, barriers, origin = d.each_address(place, space), d.each_address(signal, space), d.statement.origin
+    in_pairs = d.blocks == 2  # Then the barrier may be in either block of the destination's pair.
+    signal_space = "shared::cluster" if in_pairs else space
+    addresses, barriers, origin = d.each_address(place, space), d.each_address(signal, signal_space), d.statement.origin
     wait = "wait on the copy's barrier"
     reading, writing = _sites(d, "TMA load" if ".global" in d.statement.opcode else "TMA copy", wait, wait)
     mask_slot = None if mask is None else d.source(mask, "b16")
@@ -164,18 +168,19 @@ def _load(d: Decoder, transfers: _Transfers, space: str, place: Operand, signal:
         """A multicast uses the same offsets, for the data and for the barrier, in every block of its mask."""
         if mask_slot is None:
             return [named]
-        ranks = numbers_of(warp.registers[mask_slot].item(lane))
-        if not ranks:
-            raise Fault("a multicast has an empty mask", lane=lane)
-        return [named.cluster.running_block(rank, where) for rank in ranks]
+        return named.cluster.multicast_blocks(warp.registers[mask_slot].item(lane), where, lane)
+
+    def signalled(receiver: Block, named: Block, where: int) -> Block:
+        """In pairs, the barrier's address only chooses between the even block and the odd one."""
+        return receiver.cluster.running_block(receiver.rank & ~1 | named.rank & 1, where) if in_pairs else receiver
 
     def run(warp: Warp) -> None:
         for lane, transfer, where, barrier_where in zip(
             numbers_of(warp.active), transfers(warp), addresses(warp), barriers(warp), strict=True
         ):
             named, offset = locate_shared(warp, space, where)
-            barrier_block, barrier_offset = locate_shared(warp, space, barrier_where)
-            if mask_slot is None and barrier_block is not named:
+            barrier_block, barrier_offset = locate_shared(warp, signal_space, barrier_where)
+            if mask_slot is None and barrier_block is not signalled(named, barrier_block, barrier_where):
                 raise Fault(f"a TMA load into {named} reports to an mbarrier of {barrier_block}", lane=lane)
             if transfer.far.region is named.shared:
                 raise Fault("a bulk copy out of shared memory must go to another block, not to its own", lane=lane)
@@ -183,7 +188,7 @@ def _load(d: Decoder, transfers: _Transfers, space: str, place: Operand, signal:
             step, clocks = Step(writing, observer.actor), observer.clocks(1 << lane)
             issuer = observer.release(1 << lane)
             for block in receivers(warp, lane, named, where):
-                barrier = mbarrier_at(block, barrier_offset)
+                barrier = mbarrier_at(signalled(block, barrier_block, barrier_where), barrier_offset)
                 destination = transfer.near(block.shared, offset)
                 read, write = (
                     watch_bulk(warp, reading, transfer.far, lane),

@@ -1,0 +1,1 @@
+"""Blackwell's tensor memory, and the tensor cores that work on it."""
