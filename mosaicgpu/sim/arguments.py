@@ -11,6 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 from mosaicgpu.errors import SimulationError
 from mosaicgpu.sim.checks.findings import Findings
 from mosaicgpu.sim.checks.shadow import WIDEST_CELL, Shadow
+from mosaicgpu.sim.footprints import CHUNK
 from mosaicgpu.sim.lanes import Array
 from mosaicgpu.sim.memory import Region, buffer_address
 from mosaicgpu.sim.program import Program
@@ -40,6 +41,9 @@ def bind(program: Program, args: Sequence[Argument], names: Symbols, findings: F
     for index, (argument, (parameter, offset)) in enumerate(zip(args, program.parameters, strict=True)):
         name = names.argument(index)
         if isinstance(argument, TensorMap):
+            if argument.swizzle_unit != CHUNK and program.architecture < 100:
+                unit = argument.swizzle_unit
+                raise SimulationError(f"{name} has a swizzle unit of {unit}, which sm_{program.architecture} lacks")
             elements = _elements_of(argument.array) if argument.array.flags.c_contiguous else None
             value = argument.encode(place(name, argument.spanned_bytes(), elements))
         elif isinstance(argument, np.generic):

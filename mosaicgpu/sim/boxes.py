@@ -12,9 +12,9 @@ import numpy as np
 
 from mosaicgpu.sim.asynchronous import Pieces
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.footprints import CHUNK, Footprint
+from mosaicgpu.sim.footprints import CHUNK, Footprint, swizzled
 from mosaicgpu.sim.lanes import NAN_FILL, Array
-from mosaicgpu.sim.memory import Region, swizzled
+from mosaicgpu.sim.memory import Region
 from mosaicgpu.sim.tensor_map import Tiling
 
 
@@ -68,7 +68,7 @@ def box_in_shared(region: Region, start: int, tiling: Tiling) -> Pieces:
             hint="make the box as wide as the swizzle.",
         )
     region.check("TMA copy", start, size, 128)
-    footprint = _shared_footprint(start, size, tiling.swizzle)
+    footprint = _shared_footprint(start, size, tiling.swizzle, tiling.swizzle_unit)
     return Pieces(region, footprint.offsets, CHUNK, footprint=footprint)
 
 
@@ -90,5 +90,5 @@ def _tensor_offsets(tiling: Tiling, unit: int) -> Array:
 
 
 @lru_cache(maxsize=256)
-def _shared_footprint(start: int, size: int, swizzle: int) -> Footprint:
-    return Footprint(swizzled(np.arange(start, start + size, CHUNK), swizzle))
+def _shared_footprint(start: int, size: int, swizzle: int, unit: int) -> Footprint:
+    return Footprint(swizzled(np.arange(start, start + size, CHUNK), swizzle, unit))

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.footprints import CHUNK, Footprint
+from mosaicgpu.sim.footprints import CHUNK, Footprint, swizzled
 from mosaicgpu.sim.lanes import Array
-from mosaicgpu.sim.memory import SHARED_START, swizzled
+from mosaicgpu.sim.memory import SHARED_START
 
 K_BYTES = 32  # The depth of one MMA, whatever the element type.
 _SWIZZLE_OF_MODE = (0, 128, 64, 32)
@@ -58,11 +58,8 @@ def stray_operand(operands: tuple[Operand, ...], registers: tuple[bytes, ...], s
 
 
 @lru_cache(maxsize=2048)
-def chunk_offsets(descriptor: int, operand: Operand, *, wide_units: bool = False) -> tuple[Array, int, int]:
-    """The offsets of an operand's 16-byte chunks, in [row, k] order or in [k, row] order, and their extremes.
-
-    With `wide_units`, the swizzle permutes units of 32 bytes, in groups of four lines.
-    """
+def chunk_offsets(descriptor: int, operand: Operand, swizzle_unit: int = CHUNK) -> tuple[Array, int, int]:
+    """The offsets of an operand's 16-byte chunks, in [row, k] order or in [k, row] order, and their extremes."""
     rows, mn_major, size, depth = operand
     start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
     width = _SWIZZLE_OF_MODE[descriptor >> 62]
@@ -76,12 +73,11 @@ def chunk_offsets(descriptor: int, operand: Operand, *, wide_units: bool = False
     if width and not mn_major:
         offsets = line // 8 * stride + line % 8 * width + byte
     elif width:
-        group = 4 if wide_units else 8
+        group = 8 * CHUNK // swizzle_unit  # Wider units repeat their pattern sooner.
         offsets = line // group * stride + line % group * width + byte // width * leading + byte % width
     elif mn_major:
         offsets = line // 8 * leading + line % 8 * CHUNK + byte // CHUNK * stride
     else:
         offsets = line // 8 * stride + line % 8 * CHUNK + byte // CHUNK * leading
-    addresses = start + offsets.reshape(-1)
-    offsets = (addresses ^ addresses >> 2 & 0x60 if wide_units else swizzled(addresses, width)) - SHARED_START
+    offsets = swizzled(start + offsets.reshape(-1), width, swizzle_unit) - SHARED_START
     return offsets, int(offsets.min()), int(offsets.max())

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 import numpy as np
 
 from mosaicgpu.sim.lanes import Array
 
 CHUNK = 16  # TMA and the tensor cores move 16-byte chunks, and a swizzle permutes them,
 LINE = 128  # within a line that spans all banks.
+
+_Addresses = TypeVar("_Addresses", int, Array)
+
+
+def swizzled(addresses: _Addresses, width: int, unit: int = CHUNK) -> _Addresses:
+    """Where a swizzle of `width` bytes puts shared addresses: units of bytes are permuted by the 128-byte line."""
+    return addresses ^ addresses // LINE * unit & width - unit if width else addresses
 
 
 class Footprint:

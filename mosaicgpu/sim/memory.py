@@ -31,11 +31,6 @@ def buffer_address(index: int) -> int:
     return (2 * (FIRST_BUFFER_WINDOW + index) + 1) << (WINDOW_BITS - 1)
 
 
-def swizzled(addresses: Array, width: int) -> Array:
-    """Where a swizzle of `width` bytes puts shared addresses: 16-byte chunks are permuted by the 128-byte line."""
-    return addresses ^ ((addresses >> 3) & (width - 16)) if width else addresses
-
-
 class Region:
     """Bytes that begin at address `base`. Lanes, copy engines and tensor cores all come through `read` and `write`."""
 

@@ -42,6 +42,7 @@ class Program:
         storage = Storage(module)
         self.name = module.name
         self.directives = module.directives
+        self.architecture = module.architecture
         decoded = [_decode(pc, module, storage) for pc in range(len(module.statements))]
         self.cta_group = _cta_group(decoded)
         self.product_slots = guard_registers(decoded)

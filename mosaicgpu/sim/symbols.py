@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from mosaicgpu.sim.footprints import CHUNK, swizzled
+
 
 class Elements(NamedTuple):
     """Where an array's elements lie. Each axis is a list of digits, least significant first, as (size, stride).
@@ -18,6 +20,7 @@ class Elements(NamedTuple):
     bits: int
     digits: Sequence[Sequence[Sequence[int]]] = ()
     swizzle: int = 0
+    swizzle_unit: int = CHUNK
 
     @property
     def size(self) -> int:
@@ -25,7 +28,7 @@ class Elements(NamedTuple):
 
     def name_at(self, offset: int) -> str:
         """The words that go before the array's name, to say which of its elements a byte belongs to."""
-        offset ^= offset >> 3 & self.swizzle - 16 if self.swizzle else 0
+        offset = swizzled(offset, self.swizzle, self.swizzle_unit)
         address, item = offset * 8 // min(self.bits, 8), max(self.bits // 8, 1)
         row_major = [[(size, item * math.prod(self.shape[axis + 1 :]))] for axis, size in enumerate(self.shape)]
         index = []

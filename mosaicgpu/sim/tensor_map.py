@@ -18,6 +18,7 @@ from mosaicgpu.sim.lanes import TYPE_BITS, Array
 TENSOR_MAP_BYTES = 128
 MAX_RANK = 5
 SWIZZLE_WIDTHS = (0, 32, 64, 128)
+SWIZZLE_UNITS = (16, 32)
 
 # The card's encoding is opaque, so this one is our own. Its fields are those of `tensormap.replace`, innermost
 # dimension first.
@@ -25,9 +26,9 @@ ENCODING = np.dtype(
     {
         "names": [
             *("global_address", "global_stride", "global_dim", "box_dim", "element_stride"),
-            *("rank", "elemtype", "interleave_layout", "swizzle_mode", "fill_mode"),
+            *("rank", "elemtype", "interleave_layout", "swizzle_mode", "fill_mode", "swizzle_atomicity"),
         ],
-        "formats": ["u8", "5u8", "5u8", "5u4", "5u2", "u1", "u1", "u1", "u1", "u1"],
+        "formats": ["u8", "5u8", "5u8", "5u4", "5u2", "u1", "u1", "u1", "u1", "u1", "u1"],
         "itemsize": TENSOR_MAP_BYTES,
     }
 )
@@ -54,6 +55,7 @@ class Tiling:
     element: str
     swizzle: int
     nan_fill: bool
+    swizzle_unit: int
 
     @cached_property
     def item_size(self) -> int:
@@ -93,6 +95,8 @@ class Tiling:
             raise Fault(f"a row of the box has {self.row_bytes} bytes, which is not a multiple of 16")
         if self.swizzle not in SWIZZLE_WIDTHS:
             raise Fault(f"the swizzle is {self.swizzle}, not one of {SWIZZLE_WIDTHS}")
+        if self.swizzle_unit not in SWIZZLE_UNITS[: 1 + (self.swizzle == 128)]:
+            raise Fault(f"the swizzle's unit is {self.swizzle_unit}; it must be 16, or 32 under a swizzle of 128")
         if self.swizzle and self.row_bytes > self.swizzle:
             raise Fault(f"a row of the box has {self.row_bytes} bytes, more than the swizzle's {self.swizzle}")
 
@@ -106,17 +110,21 @@ class TensorMap:
         box: The shape that one copy moves, outermost dimension first.
         swizzle: The width in bytes of the shared-memory swizzle: 0 (none), 32, 64 or 128.
         nan_fill: Whether elements outside the array load as NaN, not zero.
+        swizzle_unit: The bytes that the swizzle keeps together: 16, or on Blackwell 32 if the swizzle is 128.
 
     Raises:
         SimulationError: The driver would refuse to encode this map.
     """
 
-    def __init__(self, array: Array, box: Sequence[int], swizzle: int = 0, nan_fill: bool = False) -> None:
+    def __init__(
+        self, array: Array, box: Sequence[int], swizzle: int = 0, nan_fill: bool = False, swizzle_unit: int = 16
+    ) -> None:
         self.array = array
+        self.swizzle_unit = swizzle_unit
         # NumPy is free to give any stride to an axis of one element.
         strides = (*array.strides[:-1], array.itemsize) if array.shape[-1:] == (1,) else array.strides
         element = _ELEMENT_OF_DTYPE.get(array.dtype.name, f"u{8 * array.itemsize}")
-        self._tiling = Tiling(array.shape, strides, tuple(map(int, box)), element, swizzle, nan_fill)
+        self._tiling = Tiling(array.shape, strides, tuple(map(int, box)), element, swizzle, nan_fill, swizzle_unit)
         try:
             if element not in _ELEMENTS:
                 raise Fault(f"an element has {array.itemsize} bytes, not 1, 2, 4 or 8")
@@ -143,6 +151,7 @@ class TensorMap:
         record["rank"] = rank - 1
         record["elemtype"] = _ELEMENTS.index(tiling.element)
         record["swizzle_mode"] = SWIZZLE_WIDTHS.index(tiling.swizzle)
+        record["swizzle_atomicity"] = SWIZZLE_UNITS.index(tiling.swizzle_unit)
         record["fill_mode"] = tiling.nan_fill
         return record.tobytes()
 
@@ -166,6 +175,7 @@ def decode_tensor_map(encoded: bytes) -> tuple[int, Tiling]:
         element=_ELEMENTS[code],
         swizzle=SWIZZLE_WIDTHS[record["swizzle_mode"]],
         nan_fill=bool(record["fill_mode"]),
+        swizzle_unit=SWIZZLE_UNITS[0] << int(record["swizzle_atomicity"]),
     )
     tiling.validate()
     if set(element_strides) != {1}:

@@ -31,8 +31,9 @@ def test_has_cases_for_each_target(target):
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", CASES or [None], ids=lambda folder: folder and folder.name)
 def test_gives_what_is_expected(folder, seed):
+    assert folder is not None, f"MOSAICGPU_PTX_CORPUS={CORPUS} has no case"
     launch = json.loads((folder / "launch.json").read_text())
     arrays = dict(np.load(folder / "data.npz"))
     args = [argument(parameter, arrays) for parameter in launch.pop("params")]

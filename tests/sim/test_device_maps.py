@@ -52,15 +52,24 @@ def tensor():
     return np.arange(-60, 68, dtype=np.int32).reshape(8, 16)
 
 
-def launch(body, array, *more):
+def launch(body, array, *more, **options):
     out = np.zeros((4, 8), array.dtype)
-    run(body, array, np.zeros(256, np.uint8), out, *more)
+    run(body, array, np.zeros(256, np.uint8), out, *more, **options)
     return out
 
 
 def test_a_map_built_from_zeros_loads_and_clips():
     out = launch(build() + PUBLISH + LOAD + wait() + DUMP, tensor())
     np.testing.assert_array_equal(out, np.pad(tensor()[:3, :6], [(0, 1), (0, 2)]))
+
+
+def test_swizzle_atomicity():
+    fields = {"box_dim": [32, 1], "global_dim": [32, 1], "swizzle_mode": 3, "swizzle_atomicity": 1}
+    body = (build(**fields) + PUBLISH + LOAD + wait() + DUMP).replace(TILE, "%smem+1152")
+    out = launch(body, tensor(), target="sm_100a")  # In the second line, adjacent units of 32 bytes swap.
+    np.testing.assert_array_equal(out, tensor().reshape(-1, 8)[[1, 0, 3, 2]])
+    with pytest.raises(SimulationError, match="needs sm_100"):
+        launch(body, tensor())
 
 
 def test_swizzle_and_fill_mode():

@@ -24,11 +24,13 @@ def store(argument, corner):
     return f"cp.async.bulk.tensor.{len(corner)}d.global.shared::cta.bulk_group {operand(argument, corner)}, [{TILE}];"
 
 
-def shared_image(array, box, corner, **options):
+def shared_image(array, box, corner, target="sm_90a", **options):
     """The bytes that a load leaves in shared memory, as elements of the box's shape."""
     out = np.zeros(box, array.dtype)
     dump = f"cp.async.bulk.global.shared::cta.bulk_group [%arg1], [{TILE}], {out.nbytes}; {FINISH_STORES}"
-    run(f"{load(corner, out.nbytes)} {wait()} {dump}", TensorMap(array, box=box, **options), out, block=1)
+    run(
+        f"{load(corner, out.nbytes)} {wait()} {dump}", TensorMap(array, box=box, **options), out, block=1, target=target
+    )
     return out
 
 
@@ -50,6 +52,17 @@ def test_loads_are_clipped_and_filled_with_zeros(rank, corner):
 def test_nan_fill():
     image = shared_image(np.ones(6, np.float32), (8,), (0,), nan_fill=True)
     np.testing.assert_array_equal(image, [1] * 6 + [np.nan] * 2)
+
+
+def test_a_swizzle_unit_of_32_permutes_pairs_of_chunks():
+    array = numbered((8, 64))
+    lines = shared_image(array, array.shape, (0, 0), "sm_100a", swizzle=128, swizzle_unit=32).reshape(8, 4, 16)
+    for line, unit in np.ndindex(8, 4):
+        np.testing.assert_array_equal(lines[line, unit ^ line % 4], array.reshape(8, 4, 16)[line, unit])
+    with pytest.raises(SimulationError, match="swizzle unit of 32, which sm_90 lacks"):
+        shared_image(array, array.shape, (0, 0), swizzle=128, swizzle_unit=32)
+    with pytest.raises(SimulationError, match="or 32 under a swizzle of 128"):
+        TensorMap(array, (8, 32), swizzle=64, swizzle_unit=32)
 
 
 @pytest.mark.parametrize("swizzle", [32, 64, 128])

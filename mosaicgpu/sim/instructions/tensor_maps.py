@@ -22,7 +22,12 @@ from mosaicgpu.sim.watching import check
 _CHUNKS = np.arange(0, TENSOR_MAP_BYTES, CHUNK)
 _TMA_ALIGNMENT = 64  # What the TMA unit needs. An instruction that accesses a map whole needs its full size.
 _WIDE_FIELDS = ("global_address", "global_stride")
-_CONSTANT_FIELDS = {"elemtype": range(13), "interleave_layout": range(3), "swizzle_mode": range(4), "fill_mode": (0, 1)}
+_CONSTANT_FIELDS = {
+    "elemtype": range(13),
+    "interleave_layout": range(3),
+    "swizzle_mode": range(4),
+    **dict.fromkeys(("fill_mode", "swizzle_atomicity"), (0, 1)),
+}
 
 
 def _read(region: Region, offset: int) -> bytes:
@@ -80,6 +85,8 @@ def named_by_copy(warp: Warp, lane: int, address: int, site: Site) -> tuple[Regi
 def _replace_field(d: Decoder) -> Run:
     field, space = d.choice(*ENCODING.names or ()), d.space("global", "shared")
     d.choice("b1024")
+    if field == "swizzle_atomicity":
+        d.require_blackwell()
     kind, by_dimension = d.choice("b64" if field in _WIDE_FIELDS else "b32"), bool(ENCODING[field].shape)
     place, *ordinal, value = d.operands(2 + by_dimension)
     index = (0, *(d.immediate(operand, range(MAX_RANK)) for operand in ordinal))

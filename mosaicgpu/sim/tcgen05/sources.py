@@ -52,7 +52,7 @@ def _chunks(layout: Operand, descriptor: int) -> tuple[Array, int, int]:
     if flaw := _flaw(layout, descriptor):
         raise Fault(f"illegal shared memory descriptor {descriptor:#018x}: {flaw}")
     if descriptor >> 61 == _WIDE_UNITS:
-        return chunk_offsets(descriptor | _128_BYTES << 61, layout, wide_units=True)
+        return chunk_offsets(descriptor | _128_BYTES << 61, layout, 2 * CHUNK)
     return chunk_offsets(descriptor, layout)
 
 

@@ -13,7 +13,7 @@ from tests.sim.conformance.catalogue import TOPICS, batches, blackwell_forms, kn
 
 # Families that compute nothing, by the first word of their names.
 NOT_ARITHMETIC = {
-    *("ld", "ldu", "st", "cp", "prefetch", "prefetchu", "createpolicy", "tensormap"),
+    *("ld", "ldu", "st", "cp", "prefetch", "prefetchu", "createpolicy", "tensormap", "tcgen05"),
     *("cvta", "isspacep", "mapa", "getctarank"),
     *("bar", "barrier", "mbarrier", "fence", "membar"),
     *("bra", "brx", "call", "ret", "exit", "trap", "sim", "setmaxnreg", "griddepcontrol", "nanosleep"),
