@@ -87,7 +87,8 @@ def _race(findings: Findings, place: str, earlier: Use, later: Use, gap: Gap) ->
 
 def _remedy(earlier: Use, later: Use) -> str:
     if earlier.stream is not None or not earlier.has_run:
-        return f"{earlier.site.wait}, and only then let the {later.site.noun} start."
+        remark = " A commit covers the earlier work of its own thread." * (earlier.stream is not None)
+        return f"{earlier.site.wait}, and only then let the {later.site.noun} start.{remark}"
     hint = explanations.meeting(earlier, later)
     if later.stream is not None and earlier.site.wait is not None:
         return f"if the {earlier.site.noun} is to come second, {later.site.wait} first; if not, {hint}"

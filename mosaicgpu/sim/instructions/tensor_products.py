@@ -23,7 +23,6 @@ from mosaicgpu.sim.tcgen05.copies import SHAPES, Copy, route_of
 from mosaicgpu.sim.tcgen05.forms import KINDS, Variant, form_of
 from mosaicgpu.sim.tcgen05.products import Product, Target
 
-_WAIT = "wait on the barrier of a tcgen05.commit that the same thread issues after it"
 _COLLECTOR_USES = ("fill", "use", "lastuse", "discard")
 _MASK_OR_SHIFT = 1 << 39 | 63 << 56  # The bits of a zero-column mask's descriptor that make it do anything.
 
@@ -39,7 +38,8 @@ _Values = Callable[[Warp], Sequence[int]]  # One for each active lane.
 
 def _site(d: Decoder, *, reads: bool = False, writes: bool = False) -> Site:
     noun = d.name.removesuffix(".ws")
-    return Site(noun, d.statement.origin, reads=reads, writes=writes, collective=True, async_proxy=True, wait=_WAIT)
+    wait = f"wait on the barrier of the {noun}'s commit"
+    return Site(noun, d.statement.origin, reads=reads, writes=writes, collective=True, async_proxy=True, wait=wait)
 
 
 def _each_thread(issue: Callable[..., None], *operands: _Values) -> Run:
