@@ -27,7 +27,8 @@ class Target:
 
 
 HOPPER = Target("sm_90a", "Hopper", "9.0", 81, frozenset({"wgmma"}), multiprocessors=132)
-BLACKWELL = Target("sm_100a", "Blackwell", "10.0", 88, frozenset({"tcgen05", "e2m1 conversion"}), multiprocessors=148)
+_BLACKWELL_FEATURES = frozenset({"tcgen05", "e2m1 conversion", "swizzle with 32-byte units"})
+BLACKWELL = Target("sm_100a", "Blackwell", "10.0", 88, _BLACKWELL_FEATURES, multiprocessors=148)
 TARGETS = (HOPPER, BLACKWELL)
 
 

@@ -18,6 +18,7 @@ from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.gf2 import Coord
 
 SWIZZLE_UNIT = 16  # Bytes that a swizzle keeps together.
+WIDE_UNIT = 32  # Those of the swizzle in which Blackwell reads transposed tf32.
 SWIZZLE_ROWS = 8  # Rows after which its pattern repeats.
 
 # Address arithmetic serves Python integers, NumPy arrays and integers in emitted code alike.
@@ -29,6 +30,13 @@ class Digit(NamedTuple):
 
     size: int
     stride: int
+
+
+class Swizzling(NamedTuple):
+    """The bytes of a swizzled row, or 0, and those of the units that are permuted in it."""
+
+    width: int = 0
+    unit: int = SWIZZLE_UNIT
 
 
 class Start(NamedTuple):
@@ -52,6 +60,7 @@ class MemoryLayout:
     swizzle: int  # The bytes of a swizzled row, or 0.
     alignment: int  # A power of two that divides the ref's address.
     row_alignment: int  # The same for the address of the swizzled row in which the ref starts.
+    swizzle_unit: int = SWIZZLE_UNIT
 
     @staticmethod
     def row_major(shape: Coord, dtype: DType, aligned_bytes: int) -> MemoryLayout:
@@ -74,6 +83,10 @@ class MemoryLayout:
     def row_pitch(self) -> int:
         """The addresses in the rows that `row_alignment` speaks of."""
         return self.swizzle * self.per_byte
+
+    @property
+    def swizzling(self) -> Swizzling:
+        return Swizzling(self.swizzle, self.swizzle_unit)
 
     @property
     def nbytes(self) -> int:
@@ -99,8 +112,9 @@ class MemoryLayout:
         return sum(self.axis_offset(axis, index) for axis, index in enumerate(coord))
 
     def swizzled(self, address: Number) -> Number:
-        """XORs the number of a 16-byte unit in its row with as many bits of the number of its 128-byte line."""
-        return address ^ (address >> 3 & (self.swizzle - SWIZZLE_UNIT) * self.per_byte) if self.swizzle else address
+        """XORs the number of a unit in its row with as many bits of the number of its 128-byte line."""
+        shift, mask = 8 - self.swizzle_unit.bit_length(), (self.swizzle - self.swizzle_unit) * self.per_byte
+        return address ^ (address >> shift & mask) if self.swizzle else address
 
     def boundaries(self, axis: int) -> list[int]:
         """The extents of the nested tiles along `axis`."""
@@ -149,6 +163,7 @@ class MemoryLayout:
 
         axes = (" then ".join(f"{size} x {in_bytes(stride)}" for size, stride in digits) for digits in self.digits)
         swizzle = f", swizzled in rows of {self.swizzle} B" if self.swizzle else ""
+        swizzle += f" by units of {WIDE_UNIT} B" * (self.swizzle_unit == WIDE_UNIT)
         return f"steps of [{', '.join(axes)}]{swizzle}, from a multiple of {in_bytes(self.alignment)}"
 
     def _moves(self, axis: int, start: Start) -> list[tuple[int, int]]:

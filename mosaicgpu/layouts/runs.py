@@ -24,7 +24,7 @@ class Runs:
 def plan_runs(source: MemoryLayout, destination: MemoryLayout, shares: int = 1) -> Runs:
     """The longest runs. Where it can, their count is made a multiple of `shares`."""
     ends, per_byte = (source, destination), source.per_byte
-    if source.swizzle != destination.swizzle:
+    if source.swizzling != destination.swizzling:
         raise LayoutError("A bulk copy cannot swizzle.", hint="use a tensor copy: `mg.tma.load` or `mg.tma.store`.")
     box = _common_box(source, destination)
     length, count = math.prod(box) * source.itemsize, math.prod(source.shape) // math.prod(box)

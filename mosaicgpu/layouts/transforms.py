@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from mosaicgpu.dtypes import DType, bit_width, describe, element_type
 from mosaicgpu.errors import LayoutError, static_int, static_ints
-from mosaicgpu.layouts.memory import SWIZZLE_ROWS, MemoryLayout, merged_digits
+from mosaicgpu.layouts.memory import SWIZZLE_ROWS, SWIZZLE_UNIT, WIDE_UNIT, MemoryLayout, merged_digits
 
 SWIZZLES = (128, 64, 32)
 TMA_ALIGNMENT = 128  # Of a box in shared memory.
@@ -43,16 +43,22 @@ class Transpose:
 
 @dataclass(frozen=True, repr=False)
 class Swizzle:
-    """Permutes the 16-byte units of each stored row of `width` bytes, so that a column spreads over all banks."""
+    """Permutes the 16-byte units of each stored row of `width` bytes, so that a column spreads over all banks.
+
+    A `unit` of 32 is for rows of 128 bytes on Blackwell, whose tensor cores read transposed float32 only in that form.
+    """
 
     width: int
+    unit: int = field(default=SWIZZLE_UNIT, kw_only=True)
 
     def __post_init__(self) -> None:
         if static_int(self.width, "A swizzle's width") not in SWIZZLES:
             raise LayoutError(f"A swizzle is 32, 64 or 128 bytes wide, not {self.width}.")
+        if static_int(self.unit, "A swizzle's unit") != SWIZZLE_UNIT and (self.width, self.unit) != (128, WIDE_UNIT):
+            raise LayoutError(f"A swizzle has units of 16 bytes, or of 32 in rows of 128, unlike {self!r}.")
 
     def __repr__(self) -> str:
-        return f"Swizzle({self.width})"
+        return f"Swizzle({self.width}{f', unit={self.unit}' * (self.unit != SWIZZLE_UNIT)})"
 
 
 Transform: TypeAlias = Tile | Transpose | Swizzle
@@ -75,15 +81,16 @@ class Buffer:
         memory_layout(self)
 
     @staticmethod
-    def swizzled(shape: Sequence[int], dtype: Any) -> Buffer:
-        """A matrix in full-height panels with the widest swizzle that its rows allow: what TMA and wgmma like best."""
+    def swizzled(shape: Sequence[int], dtype: Any, *, unit: int = SWIZZLE_UNIT) -> Buffer:
+        """A matrix in full-height panels with the widest swizzle that its rows allow: best for TMA and MMAs."""
         plain = Buffer(shape, dtype)
         width = _widest_swizzle(plain)
         if width is None:
             raise LayoutError(
                 f"{plain!r} cannot be swizzled: that needs a matrix whose rows are a multiple of 32 bytes."
             )
-        return Buffer(shape, dtype, (Tile(plain.shape[-2], 8 * width // bit_width(plain.dtype)), Swizzle(width)))
+        panels = Tile(plain.shape[-2], 8 * width // bit_width(plain.dtype))
+        return Buffer(shape, dtype, (panels, Swizzle(width, unit=unit)))
 
     @staticmethod
     def scales(shape: Sequence[int], dtype: Any) -> Buffer:
@@ -114,7 +121,7 @@ class _StoredAxis(NamedTuple):
 def memory_layout(buffer: Buffer) -> MemoryLayout:
     """Where the elements of `buffer` lie, given an address aligned for TMA and for its swizzle."""
     stored = [_StoredAxis(axis, size, 1) for axis, size in enumerate(buffer.shape)]
-    bits, swizzle = bit_width(buffer.dtype), 0
+    bits, swizzle, unit = bit_width(buffer.dtype), 0, SWIZZLE_UNIT
     for transform in buffer.transforms:
         if swizzle:
             raise LayoutError(f"In {buffer!r}, the swizzle must be the last transform.")
@@ -125,7 +132,7 @@ def memory_layout(buffer: Buffer) -> MemoryLayout:
                 raise LayoutError(f"{transform!r} is no permutation of the stored axes {[s.size for s in stored]}.")
             stored = [stored[axis] for axis in transform.axes]
         else:
-            swizzle, row = transform.width, bits * (stored[-1].size if stored else 1) / 8
+            swizzle, unit, row = transform.width, transform.unit, bits * (stored[-1].size if stored else 1) / 8
             if row != swizzle:
                 raise LayoutError(
                     f"{transform!r} needs stored rows of {swizzle} bytes, but those of {buffer!r} have {row:g}.",
@@ -135,7 +142,7 @@ def memory_layout(buffer: Buffer) -> MemoryLayout:
     strided = MemoryLayout.row_major(tuple(s.size for s in stored), buffer.dtype, alignment)
     by_weight = sorted(zip(stored, strided.digits, strict=True), key=lambda pair: pair[0].weight)
     digits = (merged_digits([d for s, (d,) in by_weight if s.axis == axis]) for axis in range(len(buffer.shape)))
-    return replace(strided, shape=buffer.shape, digits=tuple(digits), swizzle=swizzle)
+    return replace(strided, shape=buffer.shape, digits=tuple(digits), swizzle=swizzle, swizzle_unit=unit)
 
 
 def _tiled(stored: list[_StoredAxis], tile: Tile) -> list[_StoredAxis]:

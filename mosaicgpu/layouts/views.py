@@ -64,8 +64,8 @@ def padded_bytes_view(memory: MemoryLayout) -> MemoryLayout:
             hint="allocate twice the K, and pass `ref.reshape(rows, -1, 2, 16).at[:, :, 0].reshape(rows, -1)`.",
         )
     rows, columns = ([Digit(size, stride // 2) for size, stride in digits] for digits in (across, outer))
-    digits, alignments = (tuple(rows), merged_digits([run, *columns])), (memory.alignment, memory.row_alignment)
-    return MemoryLayout(memory.shape, digits, 8, memory.swizzle, *(alignment // 2 for alignment in alignments))
+    halved = replace(memory, bits=8, alignment=memory.alignment // 2, row_alignment=memory.row_alignment // 2)
+    return replace(halved, digits=(tuple(rows), merged_digits([run, *columns])))
 
 
 def overlaid_view(memory: MemoryLayout, other: MemoryLayout) -> MemoryLayout:

@@ -19,6 +19,7 @@ from mosaicgpu.dialect.passes.tensor_allocation import TensorMemory
 from mosaicgpu.dtypes import DType, is_signed
 from mosaicgpu.layouts import Layout, gf2
 from mosaicgpu.layouts.gf2 import Coord
+from mosaicgpu.layouts.memory import Swizzling
 from mosaicgpu.layouts.register import copy_bits
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.nvvm import threads
@@ -58,7 +59,7 @@ class TensorMap:
 
     tensor: Tensor
     box: Coord
-    swizzle: int
+    swizzle: Swizzling
 
     @staticmethod
     def of(copy: Copy) -> TensorMap:

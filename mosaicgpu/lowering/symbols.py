@@ -45,7 +45,8 @@ def _elements(layout: MemoryLayout) -> dict[str, Any]:
         [*map(tuple, inner), (-(-extent // math.prod(digit.size for digit in inner)), outermost.stride)]
         for extent, (*inner, outermost) in zip(layout.shape, layout.digits, strict=True)
     ]
-    return {"shape": layout.shape, "bits": layout.bits, "digits": digits, "swizzle": layout.swizzle}
+    swizzle = {"swizzle": layout.swizzle, "swizzle_unit": layout.swizzle_unit}
+    return {"shape": layout.shape, "bits": layout.bits, "digits": digits, **swizzle}
 
 
 def _buffer(allocation: Allocation, views: list[dict[str, Any]]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops.descriptors import MAP_BYTES, MAX_EXTENT, Tensor
 from mosaicgpu.dialect.passes.allocation import map_key
 from mosaicgpu.layouts.gf2 import Coord
+from mosaicgpu.layouts.memory import Swizzling
 from mosaicgpu.lowering.addresses import Address
 from mosaicgpu.lowering.context import Context
 from mosaicgpu.lowering.scalars import overloaded
@@ -69,7 +70,7 @@ def coordinates(e: Emitter, tensor_map: Map, starts: Sequence[Integer], corner: 
     return placed
 
 
-def make_map(context: Context, op: Op, tensor: Tensor, strided: Strided, box: Coord, swizzle: int) -> ir.Value:
+def make_map(context: Context, op: Op, tensor: Tensor, strided: Strided, box: Coord, swizzle: Swizzling) -> ir.Value:
     """Run by the whole group. Its first warp writes the map, and the thread that issues copies can then use it."""
     e, slot = context.emitter, _slot(context, op)
     staged = context.shared_pointer(context.shared_offset(map_key(op)))

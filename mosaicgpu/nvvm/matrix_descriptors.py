@@ -9,7 +9,7 @@ from mosaicgpu.nvvm.emitter import Emitter
 from mosaicgpu.nvvm.types import I32, I64
 from mosaicgpu.nvvm.words import Integer
 
-_SWIZZLE_CODES = {0: 0, 128: 2, 64: 4, 32: 6}
+_SWIZZLE_CODES = {(0, 16): 0, (128, 32): 1, (128, 16): 2, (64, 16): 4, (32, 16): 6}  # By width and unit.
 _ADDRESS_MASK = (1 << 18) - 1  # Higher bits of a shared address name the block in its cluster.
 
 

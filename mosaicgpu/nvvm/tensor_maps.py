@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from mosaicgpu.dtypes import DType, short_name
+from mosaicgpu.layouts.memory import WIDE_UNIT, Swizzling
 from mosaicgpu.nvvm.emitter import Emitter
 from mosaicgpu.nvvm.operands import Operands
 from mosaicgpu.nvvm.types import I32, I64, VOID
@@ -29,7 +30,7 @@ def fill(
     strides: Sequence[Integer],
     box: Sequence[int],
     *,
-    swizzle: int,
+    swizzle: Swizzling,
     nan_fill: bool,
 ) -> None:
     """Sets every field of a map of zeros. Axes are given outermost first, and strides count bytes."""
@@ -53,7 +54,9 @@ def fill(
     # A copy only moves bits, so a type that the hardware lacks goes as an unsigned integer of its width.
     replace("elemtype", _ELEMENT_TYPES.get(short_name(dtype), _ELEMENT_TYPES[f"u{8 * dtype.itemsize}"]))
     replace("interleave_layout", 0)
-    replace("swizzle_mode", _SWIZZLES[swizzle])
+    replace("swizzle_mode", _SWIZZLES[swizzle.width])
+    if swizzle.unit == WIDE_UNIT:
+        replace("swizzle_atomicity", 1)
     replace("fill_mode", int(nan_fill))
 
 

@@ -133,9 +133,10 @@ def custom_call_attributes(compiled: CompiledKernel, operands: int, results: int
             tuple(size.constant for size in m.tensor.shape),
             tuple(stride.constant for stride in m.tensor.strides),
             m.box,
-            m.swizzle,
+            m.swizzle.width,
             m.tensor.offset or 0,
             m.tensor.nan_fill,
+            m.swizzle.unit,
         )
         for m in lowered.tensor_maps
     )

@@ -50,6 +50,7 @@ class TensorMapParam:
     swizzle: int = 0  # In bytes: 0, 32, 64 or 128.
     offset: int = 0  # In bytes, from the buffer's start.
     nan_fill: bool = False
+    swizzle_unit: int = 16  # In bytes: 16, or 32 with a swizzle of 128.
 
     @property
     def end(self) -> int:
@@ -71,8 +72,7 @@ class LaunchPlan:
 
     def encode(self) -> bytes:
         """The stored form. Equal plans give equal bytes, and a plan that `decode` would refuse is refused here."""
-        params = [{"kind": _KIND_NAMES[type(param)], **vars(param)} for param in self.params]
-        document = {**vars(self), "version": VERSION, "params": params}
+        document = {**vars(self), "version": VERSION, "params": list(map(_encode_param, self.params))}
         data = json.dumps(document, sort_keys=True, separators=(",", ":"), default=_plain_scalar).encode()
         self.decode(data)
         return data
@@ -111,6 +111,7 @@ class LaunchPlan:
 
 _KINDS: dict[str, type] = {"pointer": PointerParam, "tensor_map": TensorMapParam}
 _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
+_IMPLIED = {"swizzle_unit": 16}  # What a stored tensor map leaves out.
 
 
 def _plain_scalar(value: Any) -> Any:
@@ -141,11 +142,16 @@ def _construct(kind: type, document: dict[str, Any]) -> Any:
     return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in document.items()})
 
 
+def _encode_param(param: PointerParam | TensorMapParam) -> dict[str, Any]:
+    stated = {name: value for name, value in vars(param).items() if (name, value) not in _IMPLIED.items()}
+    return {"kind": _KIND_NAMES[type(param)], **stated}
+
+
 def _decode_param(document: Any) -> PointerParam | TensorMapParam:
     _require(isinstance(document, dict), f"{document!r} is not a parameter")
     kind = document.pop("kind", None)
     _require(isinstance(kind, str) and kind in _KINDS, f"the parameter kind {kind!r} is unknown")
-    param = _construct(_KINDS[kind], document)
+    param = _construct(_KINDS[kind], _IMPLIED | document if kind == "tensor_map" else document)
     _require_integer("a buffer index", param.buffer, 0, 2**31 - 1)
     if isinstance(param, TensorMapParam):
         _check_tensor_map(param)
@@ -163,6 +169,8 @@ def _check_tensor_map(param: TensorMapParam) -> None:
     _require(param.strides[-1] == ELEMENT_BYTES[param.dtype], "a tensor map's last stride is not its element's size")
     _require(param.end < 2**63, "a tensor map is larger than any buffer")
     _require(param.swizzle in (0, 32, 64, 128), f"the swizzle {param.swizzle!r} is not 0, 32, 64 or 128")
+    is_wide = (param.swizzle, param.swizzle_unit) == (128, 32)
+    _require(is_wide or param.swizzle_unit == 16, f"that swizzle has no unit {param.swizzle_unit!r}")
     _require(isinstance(param.nan_fill, bool), f"nan_fill is {param.nan_fill!r}, not a boolean")
     has_nan_fill = param.dtype in ("float16", "bfloat16", "float32", "float64")
     _require(has_nan_fill or not param.nan_fill, f"a tensor map of {param.dtype} cannot fill with NaN")

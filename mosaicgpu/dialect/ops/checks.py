@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mosaicgpu.dialect.affine import affine_of
+from mosaicgpu.dialect.builder import check_feature
 from mosaicgpu.dialect.ir import Scope, Value
 from mosaicgpu.dialect.types import ArrayType, RefType, Space
 from mosaicgpu.dialect.windows import overrun, window_of
 from mosaicgpu.dtypes import BOOL, describe, is_integer, is_storage_only
 from mosaicgpu.errors import KernelError, LayoutError, Location
+from mosaicgpu.layouts.memory import WIDE_UNIT, MemoryLayout
 
 MAX_PENDING = 63
 SCOPES = ("block", "cluster", "gpu")
@@ -59,6 +61,12 @@ def check_pair(what: str, source: Value, destination: Value, shape: tuple[int, .
             f"{what} needs one shape and type at both ends, but {window_of(source).name} gives {describe(*given)} "
             f"and {window_of(destination).name} gives {describe(destination.ref.dtype, destination.ref.shape)}."
         )
+
+
+def check_swizzle(scope: Scope, shared: MemoryLayout) -> None:
+    """Refuses a swizzle that this architecture's TMA cannot make."""
+    if shared.swizzle_unit == WIDE_UNIT:
+        check_feature(scope, "swizzle with 32-byte units")
 
 
 def check_reachable(ref: Value) -> None:

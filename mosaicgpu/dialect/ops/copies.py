@@ -14,7 +14,7 @@ from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.layouts import MemoryLayout
 from mosaicgpu.layouts.boxes import GRANULE, Boxes, covering_boxes, plan_boxes
-from mosaicgpu.layouts.memory import Digit
+from mosaicgpu.layouts.memory import Digit, Swizzling
 from mosaicgpu.layouts.runs import Runs, plan_runs
 from mosaicgpu.layouts.transforms import memory_layout
 
@@ -25,7 +25,7 @@ class Copy:
 
     tensor: Tensor
     boxes: Boxes
-    swizzle: int
+    swizzle: Swizzling
     shared: MemoryLayout | None = None
 
     def shared_offset(self, corner: tuple[int, ...]) -> int:
@@ -41,13 +41,13 @@ def plan_copy(in_global: Value, in_shared: Value, shares: int = 1) -> Copy:
     try:
         if tensor.block is not None:
             stated = memory_layout(tensor.block)
-            if (plan_boxes(shared).box, shared.swizzle) != (plan_boxes(stated).box, stated.swizzle):
+            if (plan_boxes(shared).box, shared.swizzling) != (plan_boxes(stated).box, stated.swizzling):
                 raise LayoutError(
                     f"The descriptor's blocks are laid out as {tensor.block!r}, and this ref is not.",
                     hint="allocate it as `descriptor.buffer`.",
                 )
         # A map that the kernel has made has its box already.
-        return Copy(tensor, plan_boxes(shared, shares if tensor.is_static else 1), shared.swizzle, shared)
+        return Copy(tensor, plan_boxes(shared, shares if tensor.is_static else 1), shared.swizzling, shared)
     except LayoutError as error:
         raise _between(in_global, in_shared, error) from None
 
@@ -55,9 +55,9 @@ def plan_copy(in_global: Value, in_shared: Value, shares: int = 1) -> Copy:
 def plan_prefetch(source: Value) -> Copy:
     tensor, sizes = tensor_of(source), window_of(source).sizes
     if tensor.block is None:
-        return Copy(tensor, covering_boxes(sizes, tensor.dtype.itemsize), swizzle=0)
+        return Copy(tensor, covering_boxes(sizes, tensor.dtype.itemsize), Swizzling())
     stated = memory_layout(tensor.block)
-    return Copy(tensor, covering_boxes(sizes, tensor.dtype.itemsize, plan_boxes(stated).box), stated.swizzle)
+    return Copy(tensor, covering_boxes(sizes, tensor.dtype.itemsize, plan_boxes(stated).box), stated.swizzling)
 
 
 def plan_bulk_copy(source: Value, destination: Value, shares: int = 1) -> Runs:

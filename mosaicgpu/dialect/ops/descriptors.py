@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from mosaicgpu.dialect.affine import Affine
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
-from mosaicgpu.dialect.ops.checks import check_index, check_space
+from mosaicgpu.dialect.ops.checks import check_index, check_space, check_swizzle
 from mosaicgpu.dialect.ops.memory import shared_type, start_forms
 from mosaicgpu.dialect.types import RefType, Space
 from mosaicgpu.dialect.windows import window_of
@@ -119,6 +119,7 @@ def descriptor(
     if nan_fill and dtype not in (F16, BF16, F32):
         raise KernelError(f"TMA pads only float16, bfloat16 and float32 with NaN, not {dtype.name}.")
     _check_block(block)
+    check_swizzle(scope, shared_type(block).memory)
     _check_tensor(base, _described(base, dynamic, shape, strides, block, nan_fill))
     extents = tuple(MAX_EXTENT if size is None else size for size in shape)
     memory = replace(base.ref.memory, shape=extents, digits=tuple((Digit(size, 0),) for size in extents))

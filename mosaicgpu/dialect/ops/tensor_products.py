@@ -150,7 +150,7 @@ def _check_shape(product: Product, a: Value, b: Value) -> None:
 
 def _plan_shared(ref: Value, memory: MemoryLayout, product: Product) -> Operand:
     name = window_of(ref).name
-    if memory.bits in (4, 32) and not is_k_major(memory, 1):
+    if memory.bits == 4 and not is_k_major(memory, 1):
         raise LayoutError(
             f"The tensor cores read {ref.ref.dtype.name} only with K innermost, unlike {name}.",
             hint="store a as [M,K], and b as [N,K] and pass its `.T`.",

@@ -20,6 +20,7 @@ from mosaicgpu.dialect.ops.checks import (
     check_pair,
     check_pending,
     check_space,
+    check_swizzle,
     check_writable,
 )
 from mosaicgpu.dialect.ops.copies import Copy, check_global_end, plan_bulk_copy, plan_copy, plan_prefetch
@@ -74,6 +75,7 @@ def load(
         check_kind(barrier, BarrierKind.OWN, BarrierKind.SLOT, *[BarrierKind.PEER] * in_pairs)
         _check_multicast(source, multicast)
     check_pair("A TMA copy", source, destination)
+    check_swizzle(scope, destination.ref.memory)
     (plan_bulk_copy if bulk else plan_copy)(source, destination, multicast_blocks(scope, multicast))
 
 
@@ -134,6 +136,7 @@ def store(
     check_global_end(scope, destination, "The destination of a TMA store", bulk=bulk, certain=predicate is None)
     check_writable(destination)
     check_pair("A TMA copy", source, destination)
+    check_swizzle(scope, source.ref.memory)
     if reduce is not None:
         check_choice("reduce", reduce, list(REDUCTIONS))
         if source.ref.dtype not in REDUCTIONS[reduce]:

@@ -28,7 +28,7 @@ from mosaicgpu.dialect.types import (
 from mosaicgpu.dtypes import DType, bit_width, named_type
 from mosaicgpu.errors import KernelError, Location
 from mosaicgpu.layouts import Buffer, Layout, MemoryLayout, Swizzle, TensorBuffer, Tile, Transpose
-from mosaicgpu.layouts.memory import Digit
+from mosaicgpu.layouts.memory import SWIZZLE_UNIT, Digit
 from mosaicgpu.layouts.tensor_memory import TensorLayout
 
 T = TypeVar("T")
@@ -184,7 +184,7 @@ class Attributes:
         while line.skip(","):
             kind = line.take("`tile`, `transpose` or `swizzle`", "tile|transpose|swizzle")
             if kind == "swizzle":
-                transforms.append(Swizzle(line.integer()))
+                transforms.append(Swizzle(line.integer(), unit=line.integer() if line.skip("unit") else SWIZZLE_UNIT))
             else:
                 transforms.append((Tile if kind == "tile" else Transpose)(*line.bracketed("[]", line.integer)))
         return Buffer(shape, dtype, transforms)
@@ -198,11 +198,18 @@ def _layout(*, registers: Bases, lanes: Bases, warps: Bases) -> Layout:
     return Layout(registers=registers, lanes=lanes, warps=warps)
 
 
-def _memory(*, digits: Digits, swizzle: int, alignment: int, row_alignment: int) -> functools.partial[MemoryLayout]:
+def _memory(
+    *, digits: Digits, swizzle: int, alignment: int, row_alignment: int, swizzle_unit: int = SWIZZLE_UNIT
+) -> functools.partial[MemoryLayout]:
     """A memory layout gets its shape and element width from each type that uses it."""
     axes = tuple(tuple(Digit(*digit) for digit in axis) for axis in digits)
     return functools.partial(
-        MemoryLayout, digits=axes, swizzle=swizzle, alignment=alignment, row_alignment=row_alignment
+        MemoryLayout,
+        digits=axes,
+        swizzle=swizzle,
+        alignment=alignment,
+        row_alignment=row_alignment,
+        swizzle_unit=swizzle_unit,
     )
 
 

@@ -13,6 +13,7 @@ from mosaicgpu.dialect.types import AccumulatorType, ArrayType, BarrierKind, Bar
 from mosaicgpu.dtypes import DType, short_name
 from mosaicgpu.errors import Location
 from mosaicgpu.layouts import Buffer, Layout, MemoryLayout, Swizzle, TensorBuffer, Tile
+from mosaicgpu.layouts.memory import SWIZZLE_UNIT
 from mosaicgpu.layouts.tensor_memory import TensorLayout
 
 TEXT_VERSION = 1
@@ -130,6 +131,7 @@ class _Printer:
                 return self._alias("buffer", "#mg.tensor_buffer" + self._dictionary(vars(value), "<>"))
             case MemoryLayout():
                 shown = {key: getattr(value, key) for key in ("digits", "swizzle", "alignment", "row_alignment")}
+                shown |= {"swizzle_unit": value.swizzle_unit} if value.swizzle_unit != SWIZZLE_UNIT else {}
                 return self._alias("memory", "#mg.memory" + self._dictionary(shown, "<>"))
             case Buffer():
                 parts = [_shaped(value.shape, value.dtype), *map(self._attribute, value.transforms)]
@@ -141,7 +143,7 @@ class _Printer:
             case Role():
                 return "#mg.role" + self._dictionary(vars(value), "<>")
             case Swizzle():
-                return f"swizzle {value.width}"
+                return f"swizzle {value.width}" + f" unit {value.unit}" * (value.unit != SWIZZLE_UNIT)
             case Tile():
                 return f"tile {self._attribute(value.shape)}"
             case _:

@@ -31,7 +31,7 @@ def _descriptor(context: Context, op: Op, base: Address, *dynamic: FragmentedArr
         empty = functools.reduce(e.builder.or_, (e.compare(extent, "<", 1) for extent in strided.shape))
         _check_inside(context, op, strided, base, empty)
         strided, block = _with_an_element(e, strided, base, empty), memory_layout(op["block"])
-        made = Map(make_map(context, op, tensor, strided, plan_boxes(block).box, block.swizzle), empty)
+        made = Map(make_map(context, op, tensor, strided, plan_boxes(block).box, block.swizzling), empty)
         if op.scope.role is None and not op.scope.depth and roles.role_plans(context.kernel):
             context.sync()  # Any thread may issue a role's copies.
             tensor_maps.acquire(e, made.pointer)

@@ -75,7 +75,11 @@ def _simulate(call: Call, buffers: list[np.ndarray], fresh: set[int]) -> None:
     plan = call.plan
     args = [
         sim.TensorMap(
-            _strided_view(param, buffers[param.buffer]), box=param.box, swizzle=param.swizzle, nan_fill=param.nan_fill
+            _strided_view(param, buffers[param.buffer]),
+            box=param.box,
+            swizzle=param.swizzle,
+            nan_fill=param.nan_fill,
+            swizzle_unit=param.swizzle_unit,
         )
         if isinstance(param, TensorMapParam)
         else buffers[param.buffer]

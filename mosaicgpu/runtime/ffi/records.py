@@ -88,6 +88,6 @@ def _tensor_map_record(param: TensorMapParam) -> TensorMapRecord:
         strides=param.strides[:-1][::-1],  # The driver takes none for the innermost dimension.
         box=param.box[::-1],
         element_strides=(1,) * len(param.shape),
-        swizzle=cuda.TENSOR_MAP_SWIZZLES[param.swizzle],
+        swizzle=cuda.TENSOR_MAP_SWIZZLES[param.swizzle, param.swizzle_unit],
         fill=nan if param.nan_fill else zero,
     )

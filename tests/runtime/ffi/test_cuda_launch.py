@@ -79,9 +79,10 @@ def test_tensor_map_data_types_and_swizzles(runtime, driver):
     }
     params = [TensorMapParam(0, name, (16,), (jnp.dtype(name).itemsize,), (16,)) for name in numbers]
     params += [TensorMapParam(0, "uint8", (16,), (1,), (16,), swizzle=swizzle) for swizzle in (0, 32, 64, 128)]
+    params.append(TensorMapParam(0, "uint8", (16,), (1,), (16,), swizzle=128, swizzle_unit=32))
     runtime.run(attributes_of(*params), [buffer(A, 32)])
-    assert [encoded["data_type"] for encoded in driver.maps[:-4]] == list(numbers.values())
-    assert [encoded["swizzle"] for encoded in driver.maps[-4:]] == [0, 1, 2, 3]
+    assert [encoded["data_type"] for encoded in driver.maps[:-5]] == list(numbers.values())
+    assert [encoded["swizzle"] for encoded in driver.maps[-5:]] == [0, 1, 2, 3, 4]
 
 
 def test_tensor_maps_follow_buffers_that_move(runtime, driver):

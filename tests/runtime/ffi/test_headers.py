@@ -81,7 +81,8 @@ def cuda_header():
 
 
 def test_cuda_constants(cuda_header):
-    swizzles, config = {"NONE": 0, "32B": 32, "64B": 64, "128B": 128}, occupancy.LaunchConfig
+    swizzles = {"NONE": (0, 16), "32B": (32, 16), "64B": (64, 16), "128B": (128, 16), "128B_ATOM_32B": (128, 32)}
+    config = occupancy.LaunchConfig
     facts = [
         f"sizeof(CUtensorMap) == {TENSOR_MAP_BYTES} && alignof(CUtensorMap) <= 128",
         f"sizeof(CUlaunchConfig) == {ctypes.sizeof(config)}",

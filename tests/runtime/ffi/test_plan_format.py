@@ -61,6 +61,7 @@ def test_junk_in_any_field_is_refused(junk):
         ({"box": (32, 512)}, r"box\[1\] is 512, outside 1 to 256"),
         ({"strides": (512, 4)}, "last stride"),
         ({"swizzle": 16}, "swizzle 16"),
+        ({"swizzle": 64, "swizzle_unit": 32}, "no unit 32"),
         ({"dtype": "int16"}, "int16 cannot fill with NaN"),
         ({"shape": (2**32, 256), "strides": (2**39, 2)}, "larger than any buffer"),
     ],
