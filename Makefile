@@ -8,13 +8,17 @@ CUDA := $(if $(DRIVER),$(shell test $(DRIVER) -ge 580 && echo cuda13 || echo cud
 installed = $(if $(filter .venv/bin/python,$(RUN)),.venv/installed-$(1)$(CUDA:%=-%))
 comma := ,
 
-.PHONY: demo test lint wheel-check
+.PHONY: demo test test-blackwell lint wheel-check
 
 demo: $(call installed,base)
 	$(RUN) -m mosaicgpu demo
 
 test: $(call installed,dev)
 	$(RUN) -m pytest -q -n auto --maxprocesses 8
+
+# On a Blackwell card these run there. Anywhere else they are simulated.
+test-blackwell: $(call installed,dev)
+	$(RUN) -m pytest -q -n auto --maxprocesses 8 -m blackwell
 
 lint: $(call installed,dev)
 	$(RUN) -m ruff check

@@ -17,7 +17,7 @@ import numpy as np
 from mosaicgpu import dtypes as _dtypes
 from mosaicgpu.dialect.types import fit_layout
 from mosaicgpu.errors import KernelError, LayoutError, static_int, static_ints
-from mosaicgpu.layouts import Buffer, Layout, Swizzle, Tile, Transpose
+from mosaicgpu.layouts import Buffer, Layout, Swizzle, TensorBuffer, Tile, Transpose
 from mosaicgpu.layouts.transforms import Transform
 
 try:
@@ -29,14 +29,19 @@ __all__ = [
     "addresses",
     "assert_same",
     "buffers",
+    "cells",
     "dtypes",
     "edge_values",
     "elements",
     "layouts",
     "random_array",
     "shapes",
+    "tensor_buffers",
     "transforms",
 ]
+
+# Rows, split and copies.
+_LANE_FORMS = ((128, 1, 1), (64, 1, 1), (64, 2, 1), (64, 1, 2), (32, 4, 1), (32, 1, 4), (32, 2, 2))
 
 
 def dtypes(*, wide: bool = False) -> st.SearchStrategy[np.dtype[Any]]:
@@ -110,6 +115,36 @@ def buffers(shape: Sequence[int], dtype: Any) -> st.SearchStrategy[Buffer]:
     return transforms(shape, dtype).map(lambda chosen: Buffer(shape, dtype, chosen))
 
 
+@st.composite
+def tensor_buffers(draw: st.DrawFn, dtype: Any, *, max_columns: int = 64) -> TensorBuffer:
+    """Matrices in tensor memory, or a stack of two, in every way of filling the lanes."""
+    bits, most = _dtypes.bit_width(_dtypes.element_type(dtype)), static_int(max_columns, "`max_columns`", 16)
+    rows, split, copies = draw(st.sampled_from(_LANE_FORMS))
+    stack, packed = draw(st.sampled_from([(), (), (2,)])), bits != 16 or draw(st.booleans())
+    fitting = [n for n in (8, 16, 32, 64, 128, 256, 512, 24, 40, 96, 2, 4) if n * math.prod(stack) <= most]
+    columns = draw(st.sampled_from([n for n in fitting if split == 1 or n.bit_count() == 1]))
+    shape = (*stack, rows, columns * split * (32 // bits if packed else 1))
+    return TensorBuffer(shape, dtype, split=split, copies=copies, packed=packed)
+
+
+def cells(buffer: TensorBuffer) -> np.ndarray:
+    """Where each copy of each element lies in tensor memory, as an array [lane or column or bit, copy, *shape]."""
+    if not isinstance(buffer, TensorBuffer):
+        raise LayoutError(f"Expected an `mg.TensorBuffer`, but got {buffer!r}.")
+    (*stack, m, n), split = buffer.shape, buffer.split
+    copy, matrix, row, col = np.indices((buffer.copies, math.prod(stack), m, n))
+    if buffer.holds_scales:
+        part, row = divmod(row, m // split)
+        lane = row % 32 + 32 * copy + 64 * part
+        bit = 32 * (row // 32 + col // 4 * 4 * math.ceil(m / split / 128)) + 8 * (col % 4)
+    else:
+        part, col = divmod(col, n // split)
+        lane = row + m * (part + split * copy) if m * split * buffer.copies == 128 else row // 16 * 32 + row % 16
+        bit = col * (_dtypes.bit_width(buffer.dtype) if buffer.packed else 32)
+    column = bit // 32 + matrix * 8 * (bit.max() // 256 + 1)
+    return np.stack([lane, column, bit % 32]).reshape(3, buffer.copies, *buffer.shape)
+
+
 def elements(layout: Layout, shape: Sequence[int], *, warps: int = 4) -> np.ndarray:
     """For each [thread, register], the row-major number of the element that it holds."""
     shape = static_ints(shape, "the shape", 1)
@@ -127,7 +162,7 @@ def addresses(buffer: Buffer) -> np.ndarray:
     """Each element's place in the buffer's storage, counted in elements."""
     if not isinstance(buffer, Buffer):
         raise LayoutError(f"Expected an `mg.Buffer`, but got {buffer!r}.")
-    numbers, swizzle = np.arange(math.prod(buffer.shape)).reshape(buffer.shape), 0
+    numbers, swizzle = np.arange(math.prod(buffer.shape)).reshape(buffer.shape), None
     for transform in buffer.transforms:
         if isinstance(transform, Tile):
             kept, tile = numbers.ndim - len(transform.shape), transform.shape
@@ -137,9 +172,12 @@ def addresses(buffer: Buffer) -> np.ndarray:
         elif isinstance(transform, Transpose):
             numbers = numbers.transpose(transform.axes)
         else:
-            swizzle = transform.width
-    place, per_unit = np.argsort(numbers.ravel()).reshape(buffer.shape), 128 // _dtypes.bit_width(buffer.dtype)
-    return place ^ (place // (8 * per_unit) % (swizzle // 16) * per_unit) if swizzle else place
+            swizzle = transform
+    place, bits = np.argsort(numbers.ravel()).reshape(buffer.shape), _dtypes.bit_width(buffer.dtype)
+    if swizzle is None:
+        return place
+    line = place * bits // (8 * 128)
+    return place ^ (line % (swizzle.width // swizzle.unit) * (8 * swizzle.unit // bits))
 
 
 def edge_values(dtype: Any) -> np.ndarray:

@@ -17,9 +17,9 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
-    on_card = jax.default_backend() == "gpu"
-    if item.get_closest_marker("card") and not on_card:
-        pytest.skip("needs a Hopper GPU")
+    family, arch = ("Blackwell", "sm_100a") if item.get_closest_marker("blackwell") else ("Hopper", "sm_90a")
+    if item.get_closest_marker("card") and (jax.default_backend() != "gpu" or mg.resolve_arch() != arch):
+        pytest.skip(f"needs a {family} GPU")
 
 
 @pytest.fixture(autouse=True)

@@ -29,8 +29,8 @@ def run(body, out_shape, *arguments, **options):
     return jax.tree.map(np.asarray, mg.kernel(out_shape=out_shape, **options)(body)(*arguments))
 
 
-def compiled(body, out_shape, *arguments, **options):
-    (kernel,) = mg.compile(mg.kernel(out_shape=out_shape, **options)(body), *arguments, arch="sm_90a")
+def compiled(body, out_shape, *arguments, arch="sm_90a", **options):
+    (kernel,) = mg.compile(mg.kernel(out_shape=out_shape, **options)(body), *arguments, arch=arch)
     return kernel
 
 

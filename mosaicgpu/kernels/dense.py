@@ -61,6 +61,6 @@ def choose_tiling(m: int, n: int, multiprocessors: int, *, splits_b: bool = Fals
     """
     rows = mg.cdiv(m, 128)
     width = next((w for w in (256, 128) if n > w // 2 and 2 * rows * mg.cdiv(n, w) > multiprocessors), 64)
-    cluster = min(rows, 2)
+    cluster = 2 if rows > 1 else 1
     stages = 192 * 1024 // (2 * 64 * (128 + width // (cluster if splits_b else 1)))
     return Tiling(128, width, 64, stages, cluster=cluster, band=8, blocks=multiprocessors)

@@ -86,9 +86,23 @@ def every_kind_of_copy_and_signal(x, out):
     flag.atomic_wait(i)
 
 
+def every_kind_of_tcgen05_op(x, out):
+    ring = mg.Ring(mg.TensorBuffer((64, 64), f32, split=2), mg.Buffer.swizzled((8, 32), f32, unit=32), stages=2)
+    left, tile, done = mg.tmem(mg.TensorBuffer((64, 64), bf16, copies=2)), mg.smem(TILE), mg.Barrier()
+    mg.tmem(mg.TensorBuffer.scales((128, 4), jnp.float8_e8m0fnu))[...] = 1
+    mg.tmem(mg.TensorBuffer((128, 8), f32)).reinterpret(mg.TensorBuffer((64, 8), bf16, packed=False))[...] = 0
+    mg.tcgen05.copy(tile, left, collective=True)
+    with ring.produce() as ((acc, _), _):
+        mg.tcgen05.mma(acc, left, tile.at[:32].T, accumulate=False, collective=True)
+    mg.tcgen05.commit(done, collective=True, multicast=1)
+    with ring.consume() as (acc, _):
+        out[...] = acc[...].astype(bf16)
+
+
 def samples():
     yield compiled(every_kind_of_op, spec((16, 32)), spec((16, 32)))
     yield compiled(every_kind_of_copy_and_signal, *[spec((64, 64), bf16)] * 2, grid=2, cluster=2)
+    yield compiled(every_kind_of_tcgen05_op, *[spec((64, 64), bf16)] * 2, grid=2, cluster=2, arch="sm_100a")
     yield from mg.compile(matmul, spec((512, 128), bf16), spec((128, 512), bf16), arch="sm_90a")
 
 

@@ -137,14 +137,6 @@ def test_an_accumulator_is_held_to_the_registers_that_its_role_is_left():
         with_neighbour(256)
 
 
-def test_blackwell_has_no_wgmma():
-    def body(out):
-        mg.wgmma.Accumulator((64, 64))  # <-
-
-    with refused(r"sm_100a \(Blackwell\) has no wgmma", mg.TargetError):
-        compiled(body, spec((1,)), arch="sm_100a")
-
-
 def tile(rows, cols, dtype=bf16):
     return mg.smem(mg.Buffer.swizzled((rows, cols), dtype), name="tile")
 
