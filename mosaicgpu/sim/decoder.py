@@ -272,7 +272,7 @@ class Decoder:
         declared = self.register_bits(base)
         # A `.shared` that the family has left makes a better error than the width would.
         wide = space in ("global", "generic") and "shared" not in self.modifiers
-        bits = 32 if declared == 32 and not wide else 64
+        bits = 32 if space == "tensor" or (declared == 32 and not wide) else 64
         variable = None if declared else self.statement.scope.variable(base)
         if variable is None:
             if not declared and space != "local" and integer_literal(base) is not None:

@@ -52,11 +52,12 @@ def test_a_report_has_all_its_parts(seed, tmp_path):
         (tile(stages=3), 2048 + 128, "element [1, 0] of shared buffer 'tile' (stage 2)"),
         # In row 3, chunk 1 of 16 bytes holds the logical chunk 1 ^ 3.
         (tile(swizzle=128), 3 * 128 + 16 + 2, "element [3, 17] of shared buffer 'tile'"),
+        (tile(swizzle=128, swizzle_unit=32), 5 * 128 + 64 + 2, "element [5, 49] of shared buffer 'tile'"),
         (tile(digits=[[[8, 2]], [[64, 16]]]), 5 * 16 + 3 * 2, "element [3, 5] of shared buffer 'tile'"),
         ([{"name": "tile", "offset": 1024, "size": 64}], 6, "byte 6 of shared buffer 'tile'"),
         ([], 6, "byte 1030 of shared memory"),
     ],
-    ids=["staged", "swizzled", "column-major", "no shape", "no name"],
+    ids=["staged", "swizzled", "wide units", "column-major", "no shape", "no name"],
 )
 def test_the_logical_element_of_shared_memory(shared, offset, place):
     assert place in report_of(clash_at(offset), block=64, symbols={"shared": shared}).message

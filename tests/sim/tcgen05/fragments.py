@@ -74,3 +74,7 @@ def mma(descriptor, a, b, *, d=0, kind="f16", blocks=1, rest="%no", by="%issuer"
 
 def cp(column, descriptor, shape="128x256b", blocks=1, by="%issuer"):
     return f"@{by} tcgen05.cp.cta_group::{blocks}.{shape} [%tmem+{column}], {descriptor};"
+
+
+def tensor_copy(blocks, rank=1):
+    return f"cp.async.bulk.tensor.{rank}d.cta_group::{blocks}.shared::cluster.global.mbarrier::complete_tx::bytes"

@@ -50,7 +50,7 @@ class Tiles:
 
     def add(self, matrix, code=0, *, mn_major=False):
         """`matrix` is indexed [block, row, k]. Returns a descriptor for each 32 bytes of K."""
-        (width, unit), (blocks, rows, depth) = SWIZZLE_OF_CODE[code], matrix.shape
+        (width, unit), (blocks, _, depth) = SWIZZLE_OF_CODE[code], matrix.shape
         lines = np.ascontiguousarray(matrix.mT if mn_major else matrix).view(np.uint8)
         lines = np.pad(lines, [(0, 0), (0, 0), (0, -lines.shape[2] % width)])
         # Strips as wide as the swizzle follow one another, and each has all the lines.

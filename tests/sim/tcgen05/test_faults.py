@@ -6,8 +6,8 @@ import pytest
 
 from mosaicgpu.errors import CompileError, DeadlockError, SimulationError
 from mosaicgpu.nvvm.ptxas import assemble, find_ptxas
-from tests.sim.checks.twins import assert_caught, at, fix, launch, when
 from mosaicgpu.targets import BLACKWELL
+from tests.sim.checks.twins import assert_caught, at, fix, launch, when
 from tests.sim.kernels import CLUSTER_SYNC, TILE, kernel, run
 from tests.sim.tcgen05.fragments import (
     WAIT_ST,
@@ -22,6 +22,7 @@ from tests.sim.tcgen05.fragments import (
     mma,
     registers,
     st,
+    tensor_copy,
 )
 from tests.sim.tcgen05.fragments import instruction_descriptor as shape
 
@@ -29,6 +30,7 @@ OPTIONS = {"target": "sm_100a", "block": 64, "shared_bytes": 16384, "checks": Fa
 PAIR = {**OPTIONS, "grid": 2, "cluster": 2}
 MATRIX = matrix_descriptor()
 RELINQUISH = "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;"
+OPERANDS = "[%r1], %rd1, %rd2, %r2"
 SCALES, UE8M0 = "[%tmem+64], [%tmem+68], %no", 1 << 23
 
 
@@ -165,15 +167,11 @@ def test_a_pair_needs_a_cluster_and_one_mind():
 
 @pytest.mark.parametrize(("group", "rank"), [(1, 1), (2, 2)])
 def test_a_copy_reports_within_its_block_or_pair(group, rank):
-    copy = f"cp.async.bulk.tensor.1d.cta_group::{group}.shared::cluster.global.mbarrier::complete_tx::bytes"
+    copy = tensor_copy(group)
     body = f"""@%p0 mbarrier.init.shared.b64 [%smem], 1; {CLUSTER_SYNC} mapa.shared::cluster.u32 %r2, %smem, {rank};
         {when("%block0", f"@%p0 {copy} [{TILE}], [%arg2, {{0}}], [%r2];")} {CLUSTER_SYNC}"""
     with pytest.raises(SimulationError, match=f"a TMA load into block 0 reports to an mbarrier of block {rank}"):
         launch(body, **{**OPTIONS, "grid": 4, "cluster": 4})
-
-
-PAIR_COPY = "cp.async.bulk.tensor.1d.cta_group::2.shared::cluster.global.mbarrier::complete_tx::bytes"
-OPERANDS = "[%r1], %rd1, %rd2, %r2"
 
 
 @pytest.mark.parametrize(
@@ -181,7 +179,7 @@ OPERANDS = "[%r1], %rd1, %rd2, %r2"
     [
         (WAIT_ST, "sm_90a", "tcgen05.wait::st needs .target sm_100a, not sm_90a"),
         (WAIT_ST, "sm_100", "needs .target sm_100a"),
-        (f"{PAIR_COPY} [%r1], [%rd1, {{0}}], [%r2];", "sm_90a", ".cta_group::2 needs .target sm_100a"),
+        (f"{tensor_copy(2)} [%r1], [%rd1, {{0}}], [%r2];", "sm_90a", ".cta_group::2 needs .target sm_100a"),
         ("wgmma.fence.sync.aligned;", "sm_100a", "needs .target sm_90a"),
         ("tcgen05.shift.cta_group::1.down [%r1];", "sm_100a", "tcgen05.shift is not supported"),
         ("tcgen05.mma.sp.cta_group::1.kind::f16 [%r1], %rd1, %rd2, [%r3], %r2, %p1;", "sm_100a", "not supported"),
@@ -211,6 +209,7 @@ ILLEGAL = [
     f"tcgen05.mma.cta_group::1.kind::mxf4nvf4.block_scale {OPERANDS}, [%r3], [%r4], %p1;",
     f"tcgen05.mma.cta_group::1.kind::mxf4.block_scale.scale_vec::4X {OPERANDS}, [%r3], [%r4], %p1;",
     "tcgen05.cp.cta_group::1.32x128b [%r1], %rd1;",
+    "tcgen05.cp.cta_group::1.128x256b [%rd2], %rd1;",
     "tcgen05.cp.cta_group::1.128x256b.warpx4 [%r1], %rd1;",
     f"tcgen05.ld.sync.aligned.16x128b.x2.b32 {registers(2)}, [%r1];",
     f"tcgen05.ld.sync.aligned.16x32bx2.x2.b32 {registers(2)}, [%r1];",

@@ -19,6 +19,7 @@ from tests.sim.tcgen05.fragments import (
     ld,
     registers,
     st,
+    tensor_copy,
 )
 from tests.sim.tcgen05.images import Tiles, after, packed, random_cells
 
@@ -140,7 +141,7 @@ def test_with_no_checks_cells_hold_poison_until_their_writer_is_waited_for(early
 def test_copies_of_a_pair_report_to_its_even_block(multicasts):
     """Four blocks get a row each, or else blocks 0 and 1 each send one to themselves and to the next pair."""
     rows, out = np.arange(128, dtype=np.int32).reshape(4, 32), np.zeros((4, 32), np.int32)
-    copy = "cp.async.bulk.tensor.2d.cta_group::2.shared::cluster.global.mbarrier::complete_tx::bytes"
+    copy = tensor_copy(2, rank=2)
     operands = f"[{TILE}], [%arg0, {{0, %b}}], [%r2]"
     issue = f"{copy} {operands};"
     if multicasts:

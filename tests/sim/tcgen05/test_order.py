@@ -24,6 +24,7 @@ from tests.sim.tcgen05.fragments import (
     mma,
     st,
     sync,
+    tensor_copy,
 )
 
 LENIENT = {"target": "sm_100a", "block": 128, "shared_bytes": 8192}
@@ -191,6 +192,8 @@ def test_a_barrier_is_not_discarded_under_a_commit():
 
 
 PAIR_PRODUCT = at(1, product(blocks=2)) + commit(blocks=2)
+PAIR_LOAD = f"""and.b32 %r3, %smem, 0xFEFFFFFF; @%issuer mbarrier.arrive.expect_tx.shared.b64 _, [{OTHER}], 256;
+    {at(2, f"@%zero {tensor_copy(2)} [{TILE}], [%arg2, {{0}}], [%r3+16];")}"""
 PAIR_RACES = {
     "the peer's accumulator": (
         PAIR_PRODUCT + when("%block0", wait(DONE)) + fix(wait(DONE)) + AFTER + when("%block1", at(2, LOAD))
@@ -213,11 +216,14 @@ def test_a_pair_synchronises_before_it_deallocates():
 
 
 def test_the_peer_may_reuse_an_operand_whose_copy_only_the_leader_waited_for():
-    copy = "cp.async.bulk.tensor.1d.cta_group::2.shared::cluster.global.mbarrier::complete_tx::bytes"
-    body = f"""and.b32 %r3, %smem, 0xFEFFFFFF; @%issuer mbarrier.arrive.expect_tx.shared.b64 _, [{OTHER}], 256;
-        {at(2, f"@%zero {copy} [{TILE}], [%arg2, {{0}}], [%r3+16];")} {fix(when("%issuer", wait(OTHER)))}
+    body = f"""{PAIR_LOAD} {fix(when("%issuer", wait(OTHER)))}
         {PAIR_PRODUCT} {wait(DONE)} st.shared.b32 [%r2+1024], %t;"""
     assert_caught(kernel(body, 2), **PAIR)
+
+
+def test_a_block_outlives_a_copy_that_reports_to_its_peer():
+    body = kernel("", 2) + PAIR_LOAD + when("%issuer", wait(OTHER)) + fix(CLUSTER_SYNC)
+    assert_caught(body, "a block exits with a TMA load|race in.*may exit|access to", (2,), SimulationError, **PAIR)
 
 
 def test_a_block_outlives_a_commit_to_it():
