@@ -46,8 +46,8 @@ class MBarrier:
         self.phase = 0
         self.loads: deque[BulkLoad] = deque()
         self._ledger: list[_Entry] = []  # Of the current phase.
-        # What each count of them waits for, and the instruction that queued them.
-        self._late_arrivals: deque[tuple[Callable[[], None], int, Step]] = deque()
+        # What each count of them waits for, and the instruction that queued them if that is a copy.
+        self._late_arrivals: deque[tuple[Callable[[], None], int, Step | None]] = deque()
         if not 1 <= count <= _MAX_COUNT:
             raise Fault(f"{self} is given an arrival count of {count}, outside 1 to {_MAX_COUNT}")
         if offset not in block.barrier_columns:
@@ -88,10 +88,19 @@ class MBarrier:
             self._count_bytes(step, expected_bytes)
         elif not self.pending:
             self._complete_phase_if_due()
+        elif self._late_arrivals:
+            self._foresee_end()
         return phase
 
     def arrive_after(
-        self, work: Callable[[], None], count: int, step: Step, clocks: Clocks, releases: Releases | None
+        self,
+        work: Callable[[], None],
+        count: int,
+        step: Step,
+        clocks: Clocks,
+        releases: Releases | None,
+        *,
+        is_copy: bool = True,
     ) -> None:
         """Queues arrivals that follow some asynchronous work. With no `releases`, they only hold the phase open."""
         self.land_needed_loads()
@@ -103,7 +112,17 @@ class MBarrier:
             self.order.arrive(step, releases)
         if self.pending > _MAX_COUNT:
             raise Fault(f"{self} is left with {self.pending} arrivals pending; it holds at most {_MAX_COUNT}")
-        self._late_arrivals.append((work, count, step))
+        self._late_arrivals.append((work, count, step if is_copy else None))
+        if releases is not None:
+            self._foresee_end()
+
+    def _foresee_end(self) -> None:
+        if not self.loads and not self.transaction_bytes and 0 < self.pending <= self._late_count:
+            self.order.foresee_end()
+
+    @property
+    def _late_count(self) -> int:
+        return sum(count for _, count, _ in self._late_arrivals)
 
     def track(self, load: BulkLoad, step: Step, clocks: Clocks) -> None:
         self.order.signal(step, clocks)
@@ -123,15 +142,16 @@ class MBarrier:
     def land_needed_loads(self) -> None:
         """Lands loads for as long as nothing else holds the phase up."""
         late = self._late_arrivals
-        while self.has_work_in_flight and self.pending <= (sum(count for _, count, _ in late) if late else 0):
+        while self.has_work_in_flight and self.pending <= (self._late_count if late else 0):
             self.land_oldest_load()
 
     def land_oldest_load(self) -> None:
         if self._late_arrivals and self.pending:
-            work, count, self.order.current.copy = self._late_arrivals.popleft()
+            work, count, copy = self._late_arrivals.popleft()
+            self.order.current.copy = copy or self.order.current.copy
             work()
             if count > self.pending:  # The rest belong to the next phase.
-                self._late_arrivals.appendleft((work, count - self.pending, self.order.current.copy))
+                self._late_arrivals.appendleft((work, count - self.pending, copy))
             self.pending -= min(count, self.pending)
         else:
             load = self.loads.popleft()

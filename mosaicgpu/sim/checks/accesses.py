@@ -46,7 +46,6 @@ class Site:
     collective: bool = False  # The warp makes it as one.
     async_proxy: bool = False
     wait: str | None = None  # If it is asynchronous: how to wait for it.
-    keeps_order: bool = False  # Though it is asynchronous, those of one warp take effect in turn.
     is_read_back: bool = False  # A write that is surely seen before its bytes are used again, so it counts as a read.
 
     @property

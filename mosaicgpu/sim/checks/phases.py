@@ -20,7 +20,7 @@ def first_unknown(steps: Iterable[Step], clock: Clock, own: Actor | None = None)
 
 class Phase:
     __slots__ = (
-        *("arrivals", "copy", "ended_at", "expectations", "is_held"),
+        *("arrivals", "commits", "copy", "ended_at", "expectations", "is_due", "is_held"),
         *("issuers", "near", "number", "remote", "waits", "wide"),
     )
 
@@ -32,17 +32,18 @@ class Phase:
         self.remote: Clock | None = None
         self.issuers: Clock | None = None
         self.is_held = False  # Whether an arrival has announced bytes, so that it surely waits for copies.
+        self.is_due = False  # Whether it lacks only late arrivals, and so may end at any moment.
         self.ended_at = NEVER
-        self.copy: Step | None = None  # The last asynchronous work that it has counted.
+        self.copy: Step | None = None  # The last copy that it has counted.
         # Each warp's latest.
         self.arrivals: dict[Actor, Step] = {}
         self.expectations: dict[Actor, Step] = {}
         self.waits: dict[Actor, Step] = {}
+        self.commits: dict[int, Step] = {}  # Each thread's latest, by its column.
 
-    def copy_unless_before(self, step: Step) -> Step | None:
-        copy = self.copy
-        is_in_turn = copy is not None and copy.actor is step.actor and copy.site.keeps_order and step.site.keeps_order
-        return None if is_in_turn else copy
+    def unknown_commit(self, clock: Clock) -> Step | None:
+        """One that has been seen to arrive on any barrier has arrived on all, as have its thread's earlier ones."""
+        return next((step for step in self.commits.values() if not clock.knows(EXECUTED, step.column, step.done)), None)
 
 
 class PhaseOrder:
@@ -54,7 +55,7 @@ class PhaseOrder:
         self._findings = findings
         self._home = observer.actor
         self._initialisation = Step(site, observer.actor)
-        self._commits: dict[int, Access] = {}  # Each thread's latest, which is over when the work that it tracks is.
+        self._committed: dict[int, Access] = {}  # The work that each thread's latest commit tracks.
         blank = observer.actor.timeline.blank
         self._before_last = self.last = Phase(-1, blank, None)  # On a new barrier, a wait for parity 1 passes.
         self.current = Phase(0, blank, None)
@@ -100,11 +101,28 @@ class PhaseOrder:
         self.current.copy = copy
         self.current.issuers = issuer.join(self.current.issuers or issuer)
 
-    def track_commit(self, commit: Access, issuer: Clock) -> None:
+    def track_commit(self, commit: Step, work: Access, issuer: Clock) -> None:
         """The tensor cores have read what the issuer's copies brought, so even another block's waits will see that."""
-        self._commits[commit.column] = commit
+        self.current.commits[commit.column], self._committed[commit.column] = commit, work
         if commit.actor.block != self._home.block:
             self.current.near = self.current.near.join(self._home.timeline.only_barriers(issuer))
+
+    def foresee_end(self) -> None:
+        """Late arrivals land only when they are waited for, but on the card they need not be so slow."""
+        phase = self.current
+        phase.is_due = True
+        self._check_last_is_seen(phase.near.join(phase.remote or phase.near))
+
+    def _check_last_is_seen(self, ending: Clock) -> None:
+        phase = self.current
+        if wait := first_unknown(self.last.waits.values(), ending):
+            self._findings.report_race(
+                "skipped phase",
+                f"phase {phase.number} of {self.name} may end before a wait has seen the last, which then hangs",
+                party(wait),
+                party(list(phase.arrivals.values())[-1], remark=f", ends phase {phase.number}"),
+                hint="end no phase until all that wait have passed the last; have them arrive on a barrier too.",
+            )
 
     def end_phase(self) -> None:
         phase = self.current
@@ -114,14 +132,7 @@ class PhaseOrder:
         arrived, phase.issuers, issuers = phase.near, None, phase.issuers
         if issuers is not None:
             phase.near = arrived.join(issuers.without_writes())
-        if wait := first_unknown(self.last.waits.values(), phase.near):
-            self._findings.report_race(
-                "skipped phase",
-                f"phase {phase.number} of {self.name} may end before a wait has seen the last, which then hangs",
-                party(wait),
-                party(list(phase.arrivals.values())[-1], remark=f", ends phase {phase.number}"),
-                hint="end no phase until all that wait have passed the last; have them arrive on a barrier too.",
-            )
+        self._check_last_is_seen(phase.near)
         expectation = first_unknown(phase.expectations.values(), arrived)
         if expectation and (phase.is_held or any(not first_unknown([e], arrived) for e in phase.expectations.values())):
             expectation = first_unknown(phase.expectations.values(), phase.near)
@@ -145,7 +156,7 @@ class PhaseOrder:
             for kind in (phase.arrivals, phase.expectations, phase.waits)
             for use in kind.values()
         )
-        commits = (commit for commit in self._commits.values() if commit.unknown_lanes(clock, EXECUTED))
+        commits = (work for work in self._committed.values() if work.done and work.unknown_lanes(clock, EXECUTED))
         if use := next(commits, None) or first_unknown(uses, clock, step.actor):
             self._findings.report_race(
                 "race",
@@ -168,6 +179,8 @@ class PhaseOrder:
         phase, site = self.last, step.site
         self._check_wait(step, observer.clocks(lanes), self._before_last)
         phase.waits[step.actor] = step
+        if self.current.is_due:
+            self.foresee_end()
         if site.acquires:
             observer.acquire(lanes, phase.near)
         else:
@@ -202,7 +215,9 @@ class PhaseOrder:
                     hint="synchronise all its users after initialising it (the cluster, if other blocks signal it).",
                 )
             if not clock.knows(EXECUTED, self.column, phase.ended_at) and (
-                rival := phase.copy_unless_before(step) or first_unknown(phase.arrivals.values(), clock, step.actor)
+                rival := phase.copy
+                or phase.unknown_commit(clock)
+                or first_unknown(phase.arrivals.values(), clock, step.actor)
             ):
                 return rival
         return None

@@ -30,11 +30,11 @@ class Stream:
         self.latest: Use | None = None
         self.follows: dict[int, int] = {}  # The times, in other threads' columns, of work that its own comes after.
 
-    def completion(self, clock: Clock) -> Clock:
-        """The clock, also knowing that all the work so far is over."""
+    def completion(self, clock: Clock, now: int) -> Clock:
+        """The clock, also knowing that all the work and commits so far are over."""
         for column, time in self.follows.items():
             clock = clock.with_column(column, time)
-        return clock if self.latest is None else clock.with_column(self.column, self.latest.done)
+        return clock.with_column(self.column, now)
 
 
 class Use(Access):

@@ -178,7 +178,7 @@ def _commit(d: Decoder) -> Run:
     d.choice("b64")
     space = d.space("shared::cluster")
     place, *mask = d.operands(1 + d.flag("multicast::cluster"))
-    site = Site(d.name, d.statement.origin, collective=True, wait="wait on the commit's barrier", keeps_order=True)
+    site = Site(d.name, d.statement.origin, collective=True, wait="wait on the commit's barrier")
 
     def barriers(warp: Warp, lane: int, address: int, ranks: int | None) -> list[MBarrier]:
         named, offset = locate_shared(warp, space, address)
@@ -188,15 +188,17 @@ def _commit(d: Decoder) -> Run:
     def issue(warp: Warp, lane: int, address: int, ranks: int | None = None) -> None:
         observer, stream = warp.observer, warp.tensor_work.stream(lane)
         fence_before_sync(warp)
-        step, clocks = Step(site, observer.actor), observer.clocks(1 << lane)
-        released = stream.completion(observer.release(1 << lane))
-        work = Access(site, observer.actor, 1 << lane)
+        # Its issue, its arrival, and the end of the work that it tracks become known in different ways.
+        actor = observer.actor
+        step, arrival, work = Step(site, actor), Step(site, actor), Access(site, actor, 1 << lane)
+        released, arrival.column = stream.completion(observer.release(1 << lane), arrival.done), stream.column
+        clocks = [observer.clock(1 << lane).with_column(stream.column, arrival.done)]  # It follows its own commits.
         work.column, work.done = stream.column, 0 if stream.latest is None else stream.latest.done
         land = partial(warp.block.pipeline.run_through, stream.latest)
         for barrier in barriers(warp, lane, address, ranks):
-            barrier.arrive_after(land, 1, step, clocks, [(CLUSTER, released)])
+            barrier.arrive_after(land, 1, step, clocks, [(CLUSTER, released)], is_copy=False)
+            barrier.order.track_commit(arrival, work, released)
             if stream.latest is not None:
-                barrier.order.track_commit(work, released)
                 barrier.block.visitors.note(work)
 
     return _each_thread(issue, d.each_address(place, space), *(d.each_value(ranks, "b16") for ranks in mask))

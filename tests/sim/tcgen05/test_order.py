@@ -181,6 +181,22 @@ def test_commits_of_one_thread_arrive_in_turn():
     assert_clean(kernel(repeat(3, product() + commit(OTHER)) + finish()), **STRICT)
 
 
+@pytest.mark.parametrize("between", ["", SYNC])
+def test_a_second_commit_may_end_a_phase_before_the_first_is_seen(between):
+    body = product() + commit() + fix("", at(1, commit())) + between + at(2, wait(DONE))
+    assert_caught(kernel(body), "skipped phase", **STRICT)
+
+
+def test_a_multicast_commit_arrives_everywhere_at_once():
+    """Three blocks meet in rounds, on two barriers in turn. Each waits only in its own."""
+    multicast = "@%zero tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64"
+    places = ("%smem+24", "%smem+32")
+    setup = "".join(f"@%zero mbarrier.init.shared.b64 [{place}], 3;" for place in places) + CLUSTER_SYNC
+    rounds = "".join(f"{product()} {multicast} [{place}], 7; {wait(place, '%i')} {SYNC}" for place in places)
+    body = setup + repeat(2, rounds) + CLUSTER_SYNC
+    assert_clean(kernel(body), **STRICT, grid=3, cluster=3)
+
+
 def test_commits_of_two_threads_over_arrive():
     body = at(1, commit()) + fix(wait(DONE) + SYNC) + at(2, commit(by="%p1")) + SYNC
     assert_caught(kernel(body), "over-arrival", **STRICT)
