@@ -12,7 +12,7 @@ from mosaicgpu.dialect.ir import Kernel, Op, Region, Value
 from mosaicgpu.dialect.ops import peers, rings, tma
 from mosaicgpu.dialect.ops.peers import Team
 from mosaicgpu.dialect.ops.roles import ops_by_group
-from mosaicgpu.dialect.types import BarrierType
+from mosaicgpu.dialect.types import BarrierType, Space
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.errors import KernelError
 
@@ -26,7 +26,7 @@ class Side:
     arrivals: int  # That end a phase of the barrier which they signal, over all blocks.
     collective: bool  # Whether the even block of each pair waits and signals for both.
     receivers: Team  # The blocks that they signal.
-    by_threads: bool  # Whether the threads' own accesses to the slots must be ordered before those of a peer.
+    by_threads: bool  # Whether their own accesses to shared memory must be ordered before those of a peer.
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,6 @@ class RingUse:
     arriving: frozenset[Op]
     committing: frozenset[Op]
 
-    @property
-    def paired(self) -> bool:
-        return self.filled.collective or self.consumed.collective
-
 
 @dataclass
 class _Member:
@@ -52,12 +48,16 @@ class _Member:
 
     specialize: Op | None
     steps: list[Op] = field(default_factory=list)
-    uses: list[tuple[Op, Unit]] = field(default_factory=list)
+    uses: list[tuple[Op, Access]] = field(default_factory=list)
     arrives: bool = True
 
     @property
     def commits(self) -> bool:
-        return any(unit is Unit.TCGEN05 for _, unit in self.uses)
+        return any(access.unit is Unit.TCGEN05 for _, access in self.uses)
+
+    @property
+    def addresses_shared(self) -> bool:
+        return any(not access.unit.async_proxy and access.ref.ref.space is not Space.TENSOR for _, access in self.uses)
 
 
 _Members = dict[Region, _Member]
@@ -87,16 +87,16 @@ def _members(kernel: Kernel) -> dict[tuple[Value, str], _Members]:
         accesses = [effect for effect in op.effects() if isinstance(effect, Access)]
         if any(access.unit is not Unit.TCGEN05 and access.ref.ref.writable for access in accesses):
             has_own_work.add(group)
-        for step, unit in _slot_uses(op, accesses):
+        for step, access in _slot_uses(op, accesses):
             members = sides[step.operands[0], _SIDES[step.kind]]
-            if group not in members and unit is Unit.TCGEN05:
+            if group not in members and access.unit is Unit.TCGEN05:
                 raise KernelError(
                     f"Only the group that takes a slot of `{step.operands[0].name}` can commit this op to the ring.",
                     op.location,
                     related=[("The slot is taken here:", step.location)],
                     hint="take the slot inside the role.",
                 )
-            members.get(group, members.get(kernel.body, _Member(None))).uses.append((op, unit))
+            members.get(group, members.get(kernel.body, _Member(None))).uses.append((op, access))
     for members in sides.values():
         for group, member in members.items():
             # Among several warps a slow one could miss a phase, and a commit releases no access of the threads.
@@ -104,13 +104,13 @@ def _members(kernel: Kernel) -> dict[tuple[Value, str], _Members]:
     return sides
 
 
-def _slot_uses(op: Op, accesses: list[Access]) -> Iterator[tuple[Op, Unit]]:
+def _slot_uses(op: Op, accesses: list[Access]) -> Iterator[tuple[Op, Access]]:
     """The steps that gave the slots which `op` touches, or on whose barrier it ends."""
     barriers = [operand for operand in op.operands if isinstance(operand.type, BarrierType)]
     for access in accesses:
         for source in (window_of(access.ref).buffer, *barriers):
             if source.op is not None and source.op.kind in _SIDES:
-                yield source.op, access.unit
+                yield source.op, access
 
 
 def _use(ring: Op, fillers: _Members, consumers: _Members) -> RingUse:
@@ -129,7 +129,7 @@ def _use(ring: Op, fillers: _Members, consumers: _Members) -> RingUse:
         # A ring made inside a role is private to each copy.
         copies = {group: 1 if group.scope.role is ring.scope.role else group.scope.copies for group in members}
         each = sum((m.arrives * group.scope.warps + m.commits) * copies[group] for group, m in members.items())
-        by_threads = paired and any(not unit.async_proxy for m in members.values() for _, unit in m.uses)
+        by_threads = paired and any(member.addresses_shared for member in members.values())
         arrivals = each * math.prod(team.extents) // (1 if own is None else 2)
         return Side(arrivals, own is not None, replace(team, leaders=other is not None), by_threads)
 

@@ -67,11 +67,11 @@ def _buffers(context: Context, op: Op, slot: Integer) -> list[Address]:
 
 @rule(rings.produce)
 def _produce(context: Context, op: Op, ring: _Ring) -> list[Address | Barrier]:
-    slot, side = ring.filling.slot, context.rings[op.operands[0]].filled
-    _wait(context, op, side, _barrier(context, op, "empty", slot), ring.filling.parity)
+    slot, use = ring.filling.slot, context.rings[op.operands[0]]
+    _wait(context, use.filled, use.consumed, _barrier(context, op, "empty", slot), ring.filling.parity)
     full = _barrier(context, op, "full", slot)
-    if side.receivers.leaders:
-        full = memory.in_block(context.emitter, full, member_rank(context, side.receivers, 0))
+    if use.consumed.collective:
+        full = memory.in_block(context.emitter, full, member_rank(context, use.filled.receivers, 0))
     return [*_buffers(context, op, slot), Barrier(full)]
 
 
@@ -83,8 +83,8 @@ def _commit(context: Context, op: Op, ring: _Ring) -> None:
 
 @rule(rings.acquire)
 def _acquire(context: Context, op: Op, ring: _Ring) -> list[Address]:
-    slot, side = ring.acquiring.slot, context.rings[op.operands[0]].consumed
-    _wait(context, op, side, _barrier(context, op, "full", slot), ring.acquiring.parity)
+    slot, use = ring.acquiring.slot, context.rings[op.operands[0]]
+    _wait(context, use.consumed, use.filled, _barrier(context, op, "full", slot), ring.acquiring.parity)
     ring.acquiring.advance()
     return _buffers(context, op, slot)
 
@@ -95,9 +95,9 @@ def _release(context: Context, op: Op, ring: _Ring) -> None:
     ring.releasing.advance()
 
 
-def _wait(context: Context, op: Op, side: Side, barrier: ir.Value, parity: Integer) -> None:
+def _wait(context: Context, side: Side, other: Side, barrier: ir.Value, parity: Integer) -> None:
     with pair_leader(context, side.collective):
-        mbarrier.wait(context.emitter, barrier, parity, among_blocks=context.rings[op.operands[0]].paired)
+        mbarrier.wait(context.emitter, barrier, parity, among_blocks=other.by_threads)
 
 
 def _signal(context: Context, op: Op, side: Side, barrier: ir.Value) -> None:
