@@ -18,8 +18,19 @@ from mosaicgpu import sim
 from mosaicgpu.runtime.ffi.failures import interrupt_simulations
 from tests.mutation.mutants import mutants_of
 from tests.mutation.outcomes import Entry, Source
+from tests.support import bf16, product, small_integers
 
+ROOT = Path(__file__).parents[2]
+KERNEL = "@mg.kernel("
 TIME_LIMIT_SECONDS = 60
+
+
+def operands(m, n, k):
+    return small_integers((m, k), bf16, seed=1), small_integers((k, n), bf16, seed=2)
+
+
+def exact_product(a, b):
+    return product(a, b, np.float64)
 
 
 @contextlib.contextmanager

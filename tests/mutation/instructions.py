@@ -5,7 +5,9 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 # Wider than what compilers emit today, so that a new kind of instruction is found, and then lacks a mutation.
-_SYNCHRONISES = re.compile(r"^(mbarrier|bar|barrier|membar)\.|fence|wait|commit|arrive|\.(acquire|release|acq_rel)\b")
+_SYNCHRONISES = re.compile(
+    r"^(mbarrier|bar|barrier|membar)\.|fence|wait|commit|arrive|dealloc|\.(acquire|release|acq_rel)\b"
+)
 _LOCATION = r"\.loc\s+(?P<file>\d+) (?P<line>\d+) (?P<column>\d+)"
 _INSTRUCTION = r"(?P<text>(?P<guard>@!?[%\w]+\s+)?(?P<opcode>[a-z][\w.:]*)(?P<operands>\s[^;\n]*)?;)"
 _STATEMENT = re.compile(rf"{_LOCATION}|(?:^|(?<=[;{{]))[ \t]*{_INSTRUCTION}", re.M)

@@ -10,6 +10,19 @@ def removed(instruction):
     return ""
 
 
+def repeated(instruction):
+    return f"{instruction} {instruction}"
+
+
+def without_multicast(instruction):
+    opcode = instruction.opcode.replace(".multicast::cluster", "")
+    return (
+        None
+        if opcode == instruction.opcode
+        else str(instruction._replace(opcode=opcode, operands=instruction.operands[:1]))
+    )
+
+
 def never_waits(instruction):
     return f"{instruction.guard}setp.eq.u32 {instruction.operands[0]}, 0, 0;"
 
@@ -75,6 +88,11 @@ KINDS = [
     ("wgmma fence", r"wgmma\.fence", REMOVED),
     ("wgmma commit", r"wgmma\.commit_group", REMOVED),
     ("wgmma wait", r"wgmma\.wait_group", GROUP_WAIT),
+    ("tcgen05 commit", r"tcgen05\.commit", {**REMOVED, "twice": repeated, "to this block alone": without_multicast}),
+    ("fence before", r"tcgen05\.fence::before", REMOVED),
+    ("fence after", r"tcgen05\.fence::after", REMOVED),
+    ("tcgen05 wait", r"tcgen05\.wait", REMOVED),
+    ("dealloc", r"tcgen05\.dealloc", REMOVED),
     ("store commit", r"cp\.async\.bulk\.commit_group", REMOVED),
     ("store wait", r"cp\.async\.bulk\.wait_group", {
         **GROUP_WAIT, "for reads only": respelled(r"wait_group$", "wait_group.read"),

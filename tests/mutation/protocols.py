@@ -20,6 +20,15 @@ WARP_HAS_MET = "only wgmma has read the slot, and the wait for it is one instruc
 OUTPUT_IS_NOT_READ = "nothing in the kernel reads the output, and the kernel's end completes the write"
 BARRIER_FOLLOWS = "another barrier follows before anything that depends on this one"
 RECEIVER_WAITS = "a block waits for all that is sent to it, so it cannot exit too soon"
+FENCES_ORDER = "tensor memory is ordered by its own fences, which only need the threads to have met"
+READS_ARE_OVER = "a commit arrives only once the products have read their operands"
+NO_EARLIER_USE = "nothing has used tensor memory before"
+DEALLOC_IS_SYNCHRONOUS = "only the release of tensor memory follows, and that is not asynchronous"
+RELEASE_HAS_FENCED = "the release of the accumulator has a fence of its own"
+READERS_HAVE_MET = "the warp that frees tensor memory has met all its other readers on the way to their last store"
+ELECTION_MEETS = "the election of the committing lane is one instruction of the whole warp"
+LOAD_HAS_MET = "the wait for the load is one instruction of the whole warp"
+PAIR_STARTS_TOGETHER = "the manual wants the peer launched before a pair allocates, and in the simulator it always is"
 
 UNINITIALISED = "is not initialised"
 
@@ -62,7 +71,17 @@ def read_too_early(loads, read):
     return [*(race(load, read) for load in loads), fault("^uninitialised read", read)]
 
 
-def ring_producer(produce, loads, acquires, reads):
+def arriving_load(load, wait):
+    """For a TMA load on a barrier of the author's."""
+    return [
+        reported(load, "arrive.expect_tx removed", deadlock(wait)),
+        reported(load, "arrive.expect_tx with more bytes", deadlock(wait, load)),
+        reported(load, "arrive.expect_tx with fewer bytes", wrong_bytes(load)),
+        harmless(load, "arrive.expect_tx relaxed", NOTHING_TO_RELEASE),
+    ]
+
+
+def ring_producer(produce, loads, acquires, reads, *, freed_by_commit=False):
     """For a role that fills slots by TMA. One loop may serve several rings, each with its acquire and its read."""
     stuck = [deadlock(acquire) for acquire in acquires]
     overwritten = [race(load, read) for load in loads for read in reads]
@@ -70,10 +89,12 @@ def ring_producer(produce, loads, acquires, reads):
     return [
         reported(produce, "wait removed", *overwritten, *overtaken),
         reported(produce, "wait with the other parity", deadlock(produce)),
-        reported(produce, "wait relaxed", *overwritten),
+        harmless(produce, "wait relaxed", READS_ARE_OVER)
+        if freed_by_commit
+        else reported(produce, "wait relaxed", *overwritten),
         harmless(produce, "warp sync removed", ONE_LANE_FILLS),
         reported(produce, "arrive removed", *stuck),
-        reported(produce, "arrive twice", fault("^over-arrival", produce), wrong_phase(produce)),
+        reported(produce, "arrive twice", fault("^over-arrival", produce), *map(wrong_phase, (produce, *loads))),
         harmless(produce, "arrive relaxed", NOTHING_TO_RELEASE),
         *(reported(load, "expect_tx with more bytes", deadlock(load)) for load in loads),
         *(reported(load, "expect_tx removed | expect_tx with fewer bytes", wrong_bytes(load)) for load in loads),

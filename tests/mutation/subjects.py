@@ -5,21 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.mutation import protocols
-from tests.mutation.harness import Subject
-from tests.mutation.outcomes import deadlock, fault, harmless, miscounted, race, reported, wrong_bytes, wrong_phase
-from tests.support import bf16, product, small_integers, spec
-
-ROOT = Path(__file__).parents[2]
-KERNEL = "@mg.kernel("
-
-
-def _operands(m, n, k):
-    return small_integers((m, k), bf16, seed=1), small_integers((k, n), bf16, seed=2)
-
-
-def _exact_product(a, b):
-    return product(a, b, np.float64)
+from tests.mutation import blackwell_subjects, protocols
+from tests.mutation.harness import KERNEL, ROOT, Subject, exact_product, operands
+from tests.mutation.outcomes import deadlock, fault, harmless, miscounted, race, reported, wrong_phase
+from tests.support import bf16, small_integers, spec
 
 
 def library_matmul(name, *, cluster, width):
@@ -49,7 +38,7 @@ def library_matmul(name, *, cluster, width):
         return module["hopper_matmul"](a, b, spec((len(a), b.shape[1]), bf16), False, False, tiling, None)
 
     path = ROOT / "mosaicgpu/kernels/hopper_matmul.py"
-    return Subject(name, path, call, _operands(128 * cluster, 2 * width, 32), _exact_product, table)
+    return Subject(name, path, call, operands(128 * cluster, 2 * width, 32), exact_product, table)
 
 
 def example_matmul():
@@ -77,7 +66,7 @@ def example_matmul():
     def call(module, a, b):
         return module["matmul"](a, b, bn=64)
 
-    return Subject("matmul", ROOT / "examples/matmul.py", call, _operands(128, 64, 256), _exact_product, table)
+    return Subject("matmul", ROOT / "examples/matmul.py", call, operands(128, 64, 256), exact_product, table)
 
 
 def example_attention():
@@ -91,10 +80,7 @@ def example_attention():
     table = [
         *protocols.block_set_up(KERNEL, (load_queries, await_queries, produce)),
         *protocols.barrier_set_up(KERNEL, "queries_landed", [load_queries], await_queries),
-        reported(load_queries, "arrive.expect_tx removed", deadlock(await_queries)),
-        reported(load_queries, "arrive.expect_tx with more bytes", deadlock(await_queries, load_queries)),
-        reported(load_queries, "arrive.expect_tx with fewer bytes", wrong_bytes(load_queries)),
-        harmless(load_queries, "arrive.expect_tx relaxed", protocols.NOTHING_TO_RELEASE),
+        *protocols.arriving_load(load_queries, await_queries),
         reported(await_queries, "wait *", *queries_early),
         *protocols.ring_producer(produce, [load], [acquire_keys, consume_values], [score, add]),
         *protocols.ring_consumer(
@@ -186,4 +172,5 @@ SUBJECTS = [
     example_attention(),
     example_center(),
     relay(),
+    *blackwell_subjects.SUBJECTS,
 ]

@@ -49,7 +49,7 @@ def test_instructions_are_found_behind_guards_and_in_braces_and_copies_change_to
     ]
 
 
-@pytest.mark.parametrize("opcode", ["tcgen05.wait::ld.sync.aligned", "tcgen05.fence::before_thread_sync", "membar.gl"])
+@pytest.mark.parametrize("opcode", ["griddepcontrol.wait", "fence.proxy.alias", "membar.gl"])
 def test_an_instruction_with_no_mutation_is_not_passed_over(opcode):
     with pytest.raises(LookupError, match=opcode):
         mutants_of(f"{PTX}\n{opcode};")

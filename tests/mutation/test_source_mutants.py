@@ -70,6 +70,26 @@ MISTAKES = {
             [race("own_queries[...] =")],
         ),
     },
+    "blackwell_pair": {
+        "the accumulator is never freed": (
+            change("accumulators.release()", "pass"),
+            [deadlock("accumulators.produce")],
+        ),
+        "the first step adds to what was there": (
+            change("accumulate=depth > 0", "accumulate=True"),
+            [fault("^uninitialised read", "mg.tcgen05.mma(")],
+        ),
+    },
+    "fold": {
+        "the commit comes before the product": (
+            swap("mg.tcgen05.mma(", "mg.tcgen05.commit("),
+            [race("mg.tcgen05.mma(", "= halves[...]"), fault("^uninitialised read", "= halves[...]")],
+        ),
+        "the queries are never copied": (
+            change("mg.tcgen05.copy(folded(q_tile), queries)", ""),
+            [fault("^uninitialised read", "mg.tcgen05.mma(")],
+        ),
+    },
     "relay": {
         "the sender arrives twice": (
             change("delivered.peer(1).arrive()", "[delivered.peer(1).arrive() for _ in range(2)]"),
