@@ -36,7 +36,8 @@ def load(
     Args:
         source: A slice of a global array, or a block of a descriptor.
         destination: A shared ref of the same shape and type.
-        barrier: An `mg.Barrier`, on which the load counts as one arrival, or that of a ring's slot.
+        barrier: An `mg.Barrier`, on which the load counts as one arrival, or that of a ring's slot. On Blackwell it
+            may be `barrier.peer(block)` for either block of this one's pair.
         predicate: Whether anything is copied.
         multicast: An axis of the cluster. All blocks along it must make this same call. Each then fetches a share,
             and all receive the whole.

@@ -63,14 +63,24 @@ def test_the_reference_names_all_that_is_exported():
     names = [f"mg.{name}" for name in mg.__all__] + [f"testing.{name}" for name in mg.testing.__all__]
     names += [
         f"mg.{module}.{name}"
-        for module in ("cp_async", "extend", "tma", "wgmma")
+        for module in ("cp_async", "extend", "tcgen05", "tma", "wgmma")
         for name in getattr(mg, module).__all__
     ]
     assert [name for name in names if not re.search(rf"{re.escape(name)}\b", reference)] == []
 
 
 @pytest.mark.parametrize(
-    "kind", [mg.Value, mg.Ref, mg.Layout, mg.Barrier, mg.wgmma.Accumulator, mg.tma.Descriptor, mg.extend.Thread]
+    "kind",
+    [
+        mg.Value,
+        mg.Ref,
+        mg.Layout,
+        mg.TensorBuffer,
+        mg.Barrier,
+        mg.wgmma.Accumulator,
+        mg.tma.Descriptor,
+        mg.extend.Thread,
+    ],
 )
 def test_the_reference_names_every_method(kind):
     reference = "".join(page.read_text() for page in PAGES)
