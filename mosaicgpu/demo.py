@@ -1,4 +1,4 @@
-"""Runs the library's matmul under `jax.jit`: a large one on a Hopper GPU, or else a small one in the simulator."""
+"""Runs the library's matmul under `jax.jit`: a large one on the GPU, or else a small one in the simulator."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ import jax.numpy as jnp
 
 from mosaicgpu.kernels import matmul
 from mosaicgpu.runtime.devices import default_gpu, target_of
-from mosaicgpu.targets import HOPPER
 from mosaicgpu.tools.timing import median_seconds, normal, product_error, rounding_error, through_cublas
 
 
 def run_demo() -> int:
     """Gives the exit status: 0 if the product is right."""
     gpu = default_gpu()
-    device = gpu if gpu is not None and target_of(gpu) is HOPPER else jax.devices("cpu")[0]
+    device = gpu if gpu is not None and target_of(gpu) else jax.devices("cpu")[0]
     on_card = device is gpu
     m, n, k = (4096, 4096, 4096) if on_card else (384, 256, 512)
     print(f"mosaicgpu.kernels.matmul under jax.jit: bf16[{m},{k}] @ bf16[{k},{n}]", flush=True)
@@ -24,7 +23,7 @@ def run_demo() -> int:
         if on_card:
             print(f"  ran on   {device.device_kind}")
         else:
-            reason = "JAX sees no GPU" if gpu is None else f"the {gpu.device_kind} is no Hopper card"
+            reason = "JAX sees no GPU" if gpu is None else f"the {gpu.device_kind} is neither Hopper nor Blackwell"
             print(f"  ran on   the CPU, in the PTX simulator ({reason})")
         right = error <= bound
         verdict = "right" if right else "WRONG"

@@ -32,6 +32,7 @@ class Lowered:
     entry: str
     tensor_maps: tuple[TensorMap, ...]
     shared_bytes: int
+    tensor_columns: int
     launch_registers: int | None
     symbols: dict[str, Any]  # Names for the simulator's reports, as plain data.
 
@@ -73,7 +74,8 @@ def lower(kernel: Kernel) -> Lowered:
     e.at(kernel.location)
     lifetime.tear_down(context, reaches_peers)
     target = replace(launch.target, ptx_version=max(launch.target.ptx_version, e.ptx_version))
-    return Lowered(e.finish(), target, entry, maps, context.shared.nbytes, registers, describe(context, workspaces))
+    sizes = context.shared.nbytes, context.tensor.columns
+    return Lowered(e.finish(), target, entry, maps, *sizes, registers, describe(context, workspaces))
 
 
 def _entry_name(name: str) -> str:

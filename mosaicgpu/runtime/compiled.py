@@ -10,6 +10,7 @@ from mosaicgpu.dialect.ops.debug import is_observable
 from mosaicgpu.dialect.passes.workspaces import list_workspaces
 from mosaicgpu.dialect.text.printer import to_text
 from mosaicgpu.errors import ResourceError
+from mosaicgpu.layouts.tensor_memory import COLUMNS
 from mosaicgpu.lowering import Lowered, lower
 from mosaicgpu.nvvm.codegen import to_ptx
 from mosaicgpu.nvvm.ptxas import Assembled, assemble, find_ptxas
@@ -82,8 +83,11 @@ class CompiledKernel:
         if gpu is None or target_of(gpu) is not launch.target:
             return launch.target.multiprocessors - launch.target.multiprocessors % math.prod(launch.cluster)
         codes = [*([self.cubin] if find_ptxas() else []), self.ptx.encode()]
-        threads = launch.warps * WARP_LANES
-        return occupancy.resident_blocks(gpu, codes, self._lowered.entry, threads, launch.cluster, self.shared_bytes)
+        lowered, threads = self._lowered, launch.warps * WARP_LANES
+        placed = occupancy.resident_blocks(gpu, codes, lowered.entry, threads, launch.cluster, self.shared_bytes)
+        # A block that has been placed still stands still until there is tensor memory for it.
+        allocated = int(gpu.core_count) * (COLUMNS // lowered.tensor_columns) if lowered.tensor_columns else placed
+        return min(placed, allocated - allocated % math.prod(launch.cluster))
 
     @property
     def resident_clusters(self) -> int:

@@ -1,5 +1,7 @@
 """Loads, stores and copies put every element in the cell that the buffer's type says."""
 
+import types
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -159,6 +161,15 @@ def test_a_block_allocates_once_gives_up_its_permit_and_releases(widths, columns
     kernel = compiled(body, spec(()))
     lifetime = [line.split()[-1] for line in kernel.ptx.splitlines() if "tcgen05" in line and "alloc" in line]
     assert lifetime == [f"{columns};", "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;", f"{columns};"]
+
+
+@pytest.mark.parametrize(("width", "blocks"), [(8, 800), (136, 200), (512, 100)])
+def test_no_more_blocks_count_as_resident_than_find_tensor_memory(width, blocks, monkeypatch):
+    kernel = compiled(lambda out: mg.tmem(mg.TensorBuffer((128, width), f32)).store(0), spec(()))
+    card = types.SimpleNamespace(compute_capability="10.0", core_count=100)
+    monkeypatch.setattr("mosaicgpu.runtime.compiled.default_gpu", lambda: card)
+    monkeypatch.setattr("mosaicgpu.runtime.ffi.occupancy.resident_blocks", lambda *launch: 800)
+    assert kernel.resident_blocks == blocks
 
 
 def test_a_kernel_with_no_tensor_memory_allocates_none():
