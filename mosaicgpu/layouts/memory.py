@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -124,7 +124,7 @@ class MemoryLayout:
         """The view whose axis i is `axes[i]`. An axis left out is fixed at 0."""
         return replace(self, shape=tuple(self.shape[d] for d in axes), digits=tuple(self.digits[d] for d in axes))
 
-    def window(self, axis: int, start: Start, size: int) -> MemoryLayout:
+    def window(self, axis: int, start: Start, size: int) -> Self:
         """The view of `size` elements along `axis`. Its address is this one's plus `axis_offset` of its start."""
         for tile in self.boundaries(axis):
             known = math.gcd(start.step, tile)

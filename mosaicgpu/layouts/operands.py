@@ -37,11 +37,12 @@ def plan_operand(memory: MemoryLayout, rows: int, name: str, step_bytes: int = S
     """
     width, itemsize = memory.swizzle or SWIZZLE_UNIT, memory.itemsize
     k_major = is_k_major(memory, 1)
-    if (memory.swizzle_unit == WIDE_UNIT) != (memory.bits == 32 and not k_major):
+    needs_wide_units = memory.bits == 32 and not k_major
+    if (memory.swizzle_unit == WIDE_UNIT) != needs_wide_units:
         raise LayoutError(
             f"The tensor cores cannot read {name}: a swizzle has {WIDE_UNIT}-byte units for float32 whose innermost "
             "axis is not K, and for nothing else.",
-            hint="allocate a transposed float32 operand as `mg.Buffer.swizzled(shape, dtype, unit=32)`.",
+            hint=f"allocate it as `mg.Buffer.swizzled(shape, dtype{', unit=32' * needs_wide_units})`.",
         )
     height = SWIZZLE_ROWS * SWIZZLE_UNIT // memory.swizzle_unit
     contiguous, across = (width // itemsize, itemsize), (height, width)

@@ -6,13 +6,13 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from mosaicgpu.dtypes import DType, bit_width, element_type, short_name
 from mosaicgpu.errors import LayoutError, ResourceError, static_int, static_ints
-from mosaicgpu.layouts.memory import Digit, MemoryLayout, merged_digits
+from mosaicgpu.layouts.memory import Digit, MemoryLayout, Start, merged_digits
 
 LANES, COLUMNS, CELL_BYTES = 128, 512, 4
 QUARTER = 32  # The lanes that one warp can reach.
@@ -28,6 +28,7 @@ class TensorLayout(MemoryLayout):
 
     copies: int = 0  # The bits of a lane's number that choose among copies of the ref.
     packed: bool = True  # If not, a 16-bit element has a cell to itself, and a store spoils the other half.
+    column_alignment: int = COLUMN_ALIGNMENT  # A power of two that divides the first column, wherever in it one starts.
 
     @property
     def row_pitch(self) -> int:
@@ -41,6 +42,21 @@ class TensorLayout(MemoryLayout):
     def starts_at(self, *, lanes: int, columns: int) -> bool:
         """Whether the first element is known to start a cell, at a multiple of these."""
         return self.row_alignment % (lanes * self.row_pitch) == 0 and self.alignment % (columns * self.cell) == 0
+
+    def window(self, axis: int, start: Start, size: int) -> Self:
+        within_cell = {stride for count, stride in self.digits[axis] if count * stride <= self.cell}
+        moves = (moved for stride, moved in self._moves(axis, start) if stride not in within_cell)
+        known = math.gcd(self.column_alignment * self.cell, *moves)
+        return replace(super().window(axis, start, size), column_alignment=max(1, known // self.cell))
+
+    def __str__(self) -> str:
+        def step(stride: int) -> str:
+            lanes = stride // self.row_pitch
+            return f"{lanes} lanes" if lanes else f"{stride / self.cell:g} columns"
+
+        axes = (" then ".join(f"{size} x {step(stride)}" for size, stride in digits) for digits in self.digits)
+        copies = f", in {1 << self.copies.bit_count()} copies" * bool(self.copies)
+        return f"steps of [{', '.join(axes)}]{copies}, from a multiple of {self.column_alignment} columns"
 
     def cells(self) -> np.ndarray:
         """The hardware's address of every cell in use, from the first."""
@@ -76,7 +92,9 @@ class TensorBuffer:
         Those of B are `split` in 2 where the accumulator is.
         """
         buffer = object.__new__(TensorBuffer)
-        buffer._set(shape, dtype, split, LANES // QUARTER // static_int(split, "`split`", 1), True, holds_scales=True)
+        if static_int(split, "`split`") not in (1, 2):
+            raise LayoutError(f"Scales have a `split` of 1 or 2, not {split}.")
+        buffer._set(shape, dtype, split, LANES // QUARTER // split, True, holds_scales=True)
         return buffer
 
     def _set(self, shape: Any, dtype: Any, split: Any, copies: Any, packed: bool, *, holds_scales: bool) -> None:
@@ -84,7 +102,7 @@ class TensorBuffer:
             shape=static_ints(shape, "a buffer's shape", 1),
             dtype=element_type(dtype),
             split=static_int(split, "`split`", 1),
-            copies=static_int(copies, "`copies`", 0),
+            copies=static_int(copies, "`copies`", 1),
             packed=packed,
             holds_scales=holds_scales,
         )
@@ -147,11 +165,11 @@ def _matrix_digits(buffer: TensorBuffer, per_byte: int) -> tuple[list[Digit], li
 
 def _scale_digits(buffer: TensorBuffer, per_byte: int) -> tuple[list[Digit], list[Digit], int]:
     (rows, blocks), split = buffer.shape[-2:], buffer.split
-    if bit_width(buffer.dtype) != 8 or split > 2 or rows % (QUARTER * split) or blocks % CELL_BYTES:
+    if bit_width(buffer.dtype) != 8 or rows % (QUARTER * split) or blocks % CELL_BYTES:
         raise LayoutError(
-            f"Scales are bytes, in a multiple of {QUARTER} rows for each of 1 or 2 parts and of {CELL_BYTES} blocks "
+            f"Scales are bytes, in a multiple of {QUARTER} rows for each part and of {CELL_BYTES} blocks "
             f"along K, unlike {buffer!r}.",
-            hint="allocate more, and pass a slice to the product.",
+            hint="allocate more, and pass a slice to the product. With a `split`, the rows must be exactly N.",
         )
     down = [Digit(QUARTER, LANE_BYTES), Digit(rows // split // QUARTER, CELL_BYTES), Digit(split, 64 * LANE_BYTES)]
     along = [Digit(CELL_BYTES, 1), Digit(blocks // CELL_BYTES, _scale_columns(buffer) * CELL_BYTES)]
@@ -177,4 +195,4 @@ def overlaid_cells(memory: TensorLayout, other: MemoryLayout) -> TensorLayout:
     if not np.isin(other.cells(), memory.cells()).all():
         raise LayoutError("That would take lanes or columns which are not its own.")
     alignment, row_alignment = (n * other.per_byte // memory.per_byte for n in (memory.alignment, memory.row_alignment))
-    return replace(other, alignment=alignment, row_alignment=row_alignment)
+    return replace(other, alignment=alignment, row_alignment=row_alignment, column_alignment=memory.column_alignment)

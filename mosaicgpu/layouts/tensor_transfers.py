@@ -17,7 +17,7 @@ from mosaicgpu.errors import LayoutError
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.register import LANE_BITS, Layout
-from mosaicgpu.layouts.tensor_memory import HALF_QUARTER, QUARTER, TensorLayout
+from mosaicgpu.layouts.tensor_memory import COLUMN_ALIGNMENT, HALF_QUARTER, QUARTER, TensorLayout
 
 MAX_REGISTERS = 128  # Of one instruction.
 WARPGROUP_BITS = 7
@@ -78,6 +78,8 @@ def _quarter_offsets(memory: TensorLayout) -> list[int]:
 @functools.lru_cache(maxsize=256)
 def plan_tensor_transfer(layout: Layout, memory: TensorLayout, registers: int = MAX_REGISTERS) -> TensorTransfer:
     """Covers a thread's elements with the fewest instructions of at most `registers` each."""
+    if memory.bits > 32:
+        raise LayoutError("A register takes at most the 32 bits of a cell.", hint="bitcast it to a narrower type.")
     bases = [*layout.lanes, *layout.warps]
     bases += [(0,) * layout.rank] * (WARPGROUP_BITS - len(bases))
     moves, offsets = [int(memory.offset(basis)) for basis in bases], layout.offsets(memory.shape)
@@ -87,8 +89,9 @@ def plan_tensor_transfer(layout: Layout, memory: TensorLayout, registers: int = 
     if name is None or not _is_additive(bases, moves, offsets, memory):
         raise LayoutError("No instruction deals out lanes and columns to a warp's threads in that way.")
     shape = SHAPES[name]
-    if not memory.starts_at(lanes=shape.lanes, columns=1):
-        raise LayoutError(f"It is not known to start a cell, at a multiple of {shape.lanes} lanes.")
+    if not memory.starts_at(lanes=shape.lanes, columns=(columns := _column_alignment(shape, memory))):
+        multiples = f"{shape.lanes} lanes" + f" and of {columns} columns" * (columns > 1)
+        raise LayoutError(f"It is not known to start a cell, at a multiple of {multiples}.")
     return TensorTransfer(
         name,
         _is_unpacked(memory),
@@ -108,8 +111,14 @@ def _threads_fit(shape: Shape, moves: list[int], memory: TensorLayout) -> bool:
     return in_place and all(_starts_instruction(shape, memory, move) for move in free)
 
 
+def _column_alignment(shape: Shape, memory: TensorLayout) -> int:
+    """The manual gives no rule, and cards are reported to fault on some odd columns, so each repeat is aligned."""
+    return min(_offset(memory, (0, shape.words)) // memory.cell, COLUMN_ALIGNMENT)
+
+
 def _starts_instruction(shape: Shape, memory: TensorLayout, offset: int) -> bool:
-    return offset % memory.cell == 0 and offset // memory.row_pitch in range(0, QUARTER, shape.lanes)
+    aligned = offset % (_column_alignment(shape, memory) * memory.cell) == 0
+    return aligned and offset // memory.row_pitch in range(0, QUARTER, shape.lanes)
 
 
 def _is_additive(bases: list[Coord], moves: list[int], offsets: tuple[Coord, ...], memory: TensorLayout) -> bool:
@@ -160,7 +169,8 @@ def _layout_for(memory: TensorLayout, shape: Shape, warps: int) -> Layout:
     if any(move and move not in free for move in _quarter_offsets(memory)):
         raise LayoutError(
             "A warpgroup reaches all four quarters of the lanes together, and a power of two must tell them apart.",
-            hint="slice columns, not lanes. If N is split and is no power of two, reshape it to (parts, N // parts).",
+            hint="slice columns, not lanes. "
+            "If the parts of a split N are no power of two, take `ref.reshape(M, split, -1)`.",
         )
     lanes = [free.pop(_offset(memory, place), zero) for place in shape.threads]
     quarters = [free.pop(move, zero) for move in _quarter_offsets(memory)]

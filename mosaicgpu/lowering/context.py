@@ -49,6 +49,7 @@ class Group:
 
     warps: int
     warp: Integer  # Within the group.
+    registers: int  # The most that one instruction can count on: ptxas holds it to the launch's count too.
     copy: Integer = 0
     named_barrier: Integer = 0
 

@@ -66,7 +66,9 @@ def lower(kernel: Kernel) -> Lowered:
         {barrier for op in ops for barrier in peers.shared_barriers(op)},
         registers,
         lane=thread % WARP_LANES,
-        group=Group(launch.warps, threads.uniform(e, thread // WARP_LANES)),
+        group=Group(
+            launch.warps, threads.uniform(e, thread // WARP_LANES), registers or roles.thread_registers(launch)
+        ),
     )
     reaches_peers = any(map(peers.reaches_peers, ops))
     lifetime.set_up(context, reaches_peers)

@@ -61,6 +61,7 @@ SHAPES = [
     (lambda: mma(tmem(64, 32, split=2), *operands(64, 32, 32), **WS), "N must be 64, 128 or 256"),  # <-
     (lambda: mma(tmem(128, 64), *operands(128, 32, 32), **WS, **PAIR), "neither collective nor scaled"),  # <-
     (lambda: mma(tmem(64, 128), *operands(64, 128, 128, e4m3), **scaled(64)), "M must be 128"),  # <-
+    (lambda: mma(tmem(64, 96, split=2), *operands(64, 48, 128, e4m3), **scaled(64, 96), **PAIR), "of 64"),  # <-
     (lambda: mma(tmem(64, 64, split=2), smem(2, 64, 32), smem(32, 64), **WS), "a leading axis"),  # <-
     (lambda: mma(tmem(128, 128), *operands(128, 128, 64, e4m3), **scaled(n=64)), r"scales must be \[M,K/V\]"),  # <-
     (lambda: copy(smem(128, 32), tmem(128, 64, dtype=bf16)), "one shape and type at both ends"),  # <-
@@ -120,7 +121,9 @@ LAYOUTS = [
     (lambda: mma(tmem(128, 128), *operands(128, 128, 128, e4m3), a_scale=tmem(128, 4, dtype=e8m0),  # <-
                  b_scale=scale(128, 4)), r"`a_scale` must be laid out as TensorBuffer\.scales"),
     (lambda: mma(tmem(128, 128), *operands(128, 128, 64, e2m1), a_scale=scale(128, 4).at[:, 1:3],  # <-
-                 b_scale=scale(128, 4).at[:, :2]), "multiple of 32 rows and of 2 blocks"),
+                 b_scale=scale(128, 4).at[:, :2]), "multiple of 128 rows and of 2 blocks"),
+    (lambda: mma(tmem(128, 32), *operands(128, 32, 128, e4m3), a_scale=scale(128, 4),  # <-
+                 b_scale=scale(128, 4).at[32:64]), "multiple of 128 rows"),
     (lambda: copy(smem(64, 32), tmem(64, 32, dtype=bf16)), "fills all 128 lanes"),  # <-
     (lambda: copy(smem(32, 128).T, tmem(128, 32, dtype=bf16)), "side by side"),  # <-
     (lambda: copy(smem(128, 32), tmem(128, 32, dtype=bf16, packed=False)), "not packed"),  # <-
@@ -129,6 +132,9 @@ LAYOUTS = [
     (lambda: tmem(128, 32).store(smem(128, 32, dtype=f32)[...]), "mg.tcgen05.layout"),  # <-
     (lambda: tmem(128, 8)[:32], "all four quarters"),  # <-
     (lambda: tmem(128, 8, dtype=bf16)[:, 1:3], "not known to start a cell"),  # <-
+    (lambda: tmem(128, 8, dtype=f16, packed=False)[:, 1:3], "and of 2 columns"),  # <-
+    (lambda: layout(tmem(64, 16).at[:, 4:12], "16x256b"), "and of 8 columns"),  # <-
+    (lambda: tmem(128, 8).bitcast(np.int64)[...], "at most the 32 bits of a cell"),  # <-
     (lambda: layout(tmem(128, 4), "16x256b"), "in the shape 16x256b"),  # <-
     (lambda: tmem(128, 8).reinterpret(mg.TensorBuffer((128, 16), f32)), "not its own"),  # <-
     (lambda: tmem(64, 8).reinterpret(mg.TensorBuffer((128, 8), f32)), "not its own"),  # <-

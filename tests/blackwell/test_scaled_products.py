@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import mosaicgpu as mg
 from mosaicgpu.testing import assert_same
-from tests.blackwell.support import e2m1, e4m3, e5m2, e8m0, finish, in_tensor_memory, run, wide
+from tests.blackwell.support import by_parts, e2m1, e4m3, e5m2, e8m0, finish, in_tensor_memory, run, wide
 from tests.support import examples, f32, spec, staged
 
 pytestmark = pytest.mark.blackwell
@@ -76,11 +76,13 @@ def check(format, m, n, k, blocks=1, a_in_lanes=False):
         if m == 128 or n == 256:
             b_scale = copied_scales(b_scale, 128 // m, collective)
         else:
-            b_scale = in_tensor_memory(b_scale, mg.TensorBuffer.scales(b_scale.shape, scale_type, split=2))
+            given, b_scale = b_scale, mg.tmem(mg.TensorBuffer.scales(b_scale.shape, scale_type, split=2))
+            halves = b_scale.reshape(2, n // 2, -1)
+            halves[...] = given.reshape(halves.shape).load(mg.tcgen05.layout(halves))
             mg.sync_cluster()
         mg.tcgen05.mma(acc, left, right, a_scale=a_scale, b_scale=b_scale, accumulate=False, collective=collective)
         finish(collective=collective)
-        out[...] = acc[...]
+        by_parts(out, 128 // m)[...] = by_parts(acc, 128 // m)[...]
 
     a, b = values((blocks, m, k), a_type, 0), values((blocks, n // blocks, k), b_type, 1)
     a_scale, b_scale = scales((blocks, m, k // block), scale_type, 2), scales((n, k // block), scale_type, 3)
@@ -96,7 +98,7 @@ def test_one_block(format, n, k):
 
 
 @pytest.mark.parametrize("format", ["mxfp8", "mxfp4", "nvfp4"])
-@pytest.mark.parametrize(("m", "n"), [(128, 192), (64, 256), (64, 128)])
+@pytest.mark.parametrize(("m", "n"), [(128, 192), (64, 256), (64, 192)])
 def test_pairs(format, m, n):
     check(format, m, n, 128, blocks=2)
 
@@ -126,6 +128,12 @@ def test_a_loop_takes_scales_from_any_byte_of_a_cell(format, step):
     a, b = values((128, 256), a_type, 0), values((32, 256), a_type, 1)
     a_scale, b_scale = scales((128, 8), scale_type, 2), scales((32, 8), scale_type, 3)
     assert_same(wide(run(body, spec((128, 32)), a, b, a_scale, b_scale)) + 0, scaled_product(a, a_scale, b, b_scale))
+
+
+def test_pieces_of_scales_lie_as_the_manual_says():
+    i, j = np.indices((256, 12))
+    expected = 512 * (i // 128 + 2 * (j // 4)) + 16 * (i % 32) + 4 * (i % 128 // 32) + j % 4
+    np.testing.assert_array_equal(mg.testing.addresses(mg.Buffer.scales((256, 12), e8m0)), expected)
 
 
 def test_a_pipeline_brings_operands_and_scales_by_tma():

@@ -180,12 +180,23 @@ def test_a_kernel_with_no_tensor_memory_allocates_none():
     assert opcodes(compiled(body, spec((128,)), spec((128,)))) == []
 
 
-def test_an_instruction_fits_the_registers_of_its_role():
+@pytest.mark.parametrize(
+    ("own", "others", "warps", "repeats"), [(64, None, 8, 32), (24, 232, 8, 4), (256, 24, 8, 64), (200, 24, 32, 16)]
+)
+def test_an_instruction_fits_the_registers_of_its_role_and_of_the_launch(own, others, warps, repeats):
     def body(out):
         cells = mg.tmem(mg.TensorBuffer((128, 128), f32))
-        mg.specialize(mg.role(warps=4, registers=64)(lambda: cells.store(1)), mg.role(warps=4)(lambda: None))
+        idle = mg.role(warps=warps - 4, registers=others)(lambda: None)
+        mg.specialize(mg.role(warps=4, registers=own)(lambda: cells.store(1)), idle)
 
-    assert opcodes(compiled(body, spec(()), warps=8), "tcgen05.st") == ["tcgen05.st.sync.aligned.32x32b.x32.b32"] * 4
+    kernel = compiled(body, spec(()), warps=warps)
+    assert opcodes(kernel, "tcgen05.st") == [f"tcgen05.st.sync.aligned.32x32b.x{repeats}.b32"] * (128 // repeats)
+    assert kernel.cubin
+
+
+def test_a_printed_layout_counts_lanes_and_columns(capsys):
+    compiled(lambda out: mg.print_layout(mg.tmem(mg.TensorBuffer((64, 32), bf16, copies=2)).at[:, 4:]), spec(()))
+    assert "[64 x 1 lanes, 28 x 0.5 columns], in 2 copies, from a multiple of 2 columns" in capsys.readouterr().out
 
 
 @examples(10)

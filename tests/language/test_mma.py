@@ -50,11 +50,8 @@ def test_refs_are_loaded_by_ldmatrix_and_every_warp_gets_its_own_tiles(m, warps)
     assert ptx.count("mma.sync") == m // 16 * 8 * 4 // 4
 
 
-@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
-def test_two_products_for_each_step_of_k(arch, request):
-    if arch == "sm_100a":
-        request.getfixturevalue("simulated")
-
+@pytest.mark.parametrize("arch", ["sm_90a", pytest.param("sm_100a", marks=pytest.mark.blackwell)])
+def test_two_products_for_each_step_of_k(arch):
     def body(a, b, out):
         def step(k, total):
             for i in range(2):

@@ -156,9 +156,9 @@ def test_boxes_are_as_large_as_the_layout_allows(buffer, shares, box, count):
 
 
 def test_descriptor_strides():
-    assert plan_operand(memory_layout(SWIZZLED((256, 64), bf16)), 256, "b") == Operand(True, 128, 0, 1024)
+    assert plan_operand(memory_layout(SWIZZLED((256, 64), bf16)), 256, "b") == Operand(True, (128, 16), 0, 1024)
     assert plan_operand(memory_layout(SWIZZLED((64, 256), bf16)).transpose((1, 0)), 256, "b") == Operand(
-        False, 128, 8192, 1024
+        False, (128, 16), 8192, 1024
     )
     unswizzled = memory_layout(mg.Buffer((64, 32), bf16, (mg.Tile(8, 8),)))
-    assert plan_operand(unswizzled, 64, "a") == Operand(True, 0, 128, 512)
+    assert plan_operand(unswizzled, 64, "a") == Operand(True, (0, 16), 128, 512)

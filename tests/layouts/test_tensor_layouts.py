@@ -60,6 +60,7 @@ def test_a_slice_keeps_its_cells_and_claims_no_false_alignment(buffer, data):
     expected = testing.cells(buffer)[:, 0].take(range(start, start + size), axis + 1)
     np.testing.assert_array_equal(places(window, memory.axis_offset(axis, start)), expected)
     lane, column, bit = expected.reshape(3, -1)[:, 0]
+    assert column % window.column_alignment == 0
     for lanes, columns in ((1, 1), (16, 8), (128, 4)):
         assert not window.starts_at(lanes=lanes, columns=columns) or lane % lanes == column % columns == bit == 0
 

@@ -86,7 +86,8 @@ def test_lone_elements_convert_too(source):
         assert_same(result, converted(x, target))
 
 
-def test_blackwell_rounds_to_e2m1_in_hardware(simulated):
+@pytest.mark.blackwell
+def test_blackwell_rounds_to_e2m1_in_hardware():
     x = hard_inputs(np.dtype(f32))
 
     def body(x, out):

@@ -65,7 +65,7 @@ def library_matmul(name, *, cluster, width):
         reported(consume, "wait *", *protocols.read_too_early(LOADS, MMA), wrong_phase(produce, consume)),
         *_committed("operands.empty", consume, produce, paired=paired),
         *_committed("accumulators.full", fill, acquire, paired=paired),
-        reported(acquire, "wait removed | wait with the other parity", clash),
+        reported(acquire, "wait removed | wait with the other parity", clash, wrong_phase(fill, RELEASE)),
         *protocols.barrier_set_up(KERNEL, "accumulators.empty", [RELEASE], fill, arrivals=4),
         reported(fill, "wait removed", clash, wrong_phase(fill, RELEASE)),
         reported(fill, "wait with the other parity", deadlock(fill)),
@@ -103,7 +103,9 @@ def example_fold():
         *protocols.barrier_set_up(KERNEL, "multiplied", [commit], multiplied),
         reported(commit, "tcgen05 commit removed", deadlock(multiplied)),
         reported(commit, "tcgen05 commit twice", wrong_phase(commit)),
-        reported(multiplied, "wait removed | wait with the other parity", race(MMA, read)),
+        reported(
+            multiplied, "wait removed | wait with the other parity", race(MMA, read), wrong_phase(commit, multiplied)
+        ),
         harmless(multiplied, "wait relaxed", protocols.FENCES_ORDER),
         reported(read, "fence after removed", unfenced(MMA, read)),
         reported(read, "tcgen05 wait removed", race(KERNEL, read)),

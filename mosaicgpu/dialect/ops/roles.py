@@ -103,11 +103,6 @@ def thread_registers(launch: Launch) -> int:
     return min(launch.target.registers // threads // REGISTER_STEP * REGISTER_STEP, MAX_LAUNCH_REGISTERS)
 
 
-def register_budget(scope: Scope) -> int:
-    """The most registers that a thread of the group may have."""
-    return (scope.role and scope.role.registers) or thread_registers(scope.launch)
-
-
 def role_plans(kernel: Kernel) -> list[list[Section]]:
     return [plan_roles(op["roles"], kernel.launch) for op in kernel.body.ops if op.kind is specialize]
 

@@ -7,13 +7,12 @@ from mosaicgpu.dialect.ir import Scope, Value, define
 from mosaicgpu.dialect.ops.access import Operands, check_moved
 from mosaicgpu.dialect.ops.checks import check_space, layout_origin
 from mosaicgpu.dialect.ops.memory import tensor_type
-from mosaicgpu.dialect.ops.roles import register_budget
 from mosaicgpu.dialect.types import ArrayType, RefType, Space
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.layouts import Layout, TensorBuffer
 from mosaicgpu.layouts.tensor_memory import TensorLayout
-from mosaicgpu.layouts.tensor_transfers import TensorTransfer, plan_tensor_transfer, transfer_layout
+from mosaicgpu.layouts.tensor_transfers import plan_tensor_transfer, transfer_layout
 from mosaicgpu.targets import WARPGROUP_WARPS
 
 
@@ -45,17 +44,12 @@ def layout_for(cells: TensorLayout, name: str, shape: str | None, warps: int) ->
         raise LayoutError(f"{name} cannot be {how}. {error.message}", hint=error.hint) from None
 
 
-def plan_transfer(scope: Scope, ref: Value, layout: Layout) -> TensorTransfer:
-    """An instruction takes at most half of a thread's registers, since ptxas cannot spill within one."""
-    return plan_tensor_transfer(layout, cells_of(ref), 1 << (register_budget(scope) // 2).bit_length() - 1)
-
-
 def _moved_type(scope: Scope, ref: Value, layout: Layout, *data: Value) -> ArrayType:
-    cells_of(ref)
+    cells = cells_of(ref)
     check_warpgroups(scope.warps)
     moved = check_moved(scope, ref, Operands((), None, data), (), layout, None)
     try:
-        plan_transfer(scope, ref, moved.layout)
+        plan_tensor_transfer(moved.layout, cells)
     except LayoutError as error:
         raise LayoutError(
             f"{window_of(ref).name}, {ref.type}, cannot be loaded or stored in {moved.layout}. {error.message}",

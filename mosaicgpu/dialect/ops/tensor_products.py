@@ -17,7 +17,15 @@ from mosaicgpu.dtypes import BF16, E2M1, E4M3, E5M2, E8M0, F16, F32, I8, U8, DTy
 from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.layouts import MemoryLayout, TensorBuffer
 from mosaicgpu.layouts.operands import STEP_BYTES, Operand, is_k_major, plan_operand
-from mosaicgpu.layouts.tensor_memory import COLUMN_ALIGNMENT, HALF_QUARTER, LANES, QUARTER, TensorLayout, tensor_layout
+from mosaicgpu.layouts.tensor_memory import (
+    COLUMN_ALIGNMENT,
+    HALF_QUARTER,
+    LANES,
+    QUARTER,
+    SCALE_ROWS,
+    TensorLayout,
+    tensor_layout,
+)
 from mosaicgpu.layouts.views import bitcast_view, padded_bytes_view, reshaped_view
 
 MAX_COLUMNS = 256
@@ -138,6 +146,8 @@ def _check_shape(product: Product, a: Value, b: Value) -> None:
         raise KernelError("only in tensor memory can a have a leading axis, with a matrix for each part of a split.")
     if product.weight_stationary and n not in (64, 128, 256):
         raise KernelError("in this form N must be 64, 128 or 256.")
+    if product.block and product.parts > 1 and n % (QUARTER * product.parts):
+        raise KernelError(f"with scales and a split, N must be a multiple of {QUARTER * product.parts}.")
     in_lanes = a.ref.space is Space.TENSOR and product.rows >= LANES
     transposed_bytes = b.ref.memory.bits == 8 and not is_k_major(b.ref.memory, 0)
     wide_integers = product.kind == "i8" and (product.collective or n > 32)
@@ -164,7 +174,7 @@ def _plan_shared(ref: Value, memory: MemoryLayout, product: Product) -> Operand:
 
 
 def _check_left_in_lanes(a: Value, accumulator: Value, product: Product) -> None:
-    """Each lane of the result is computed from that same lane of a."""
+    """Each lane of the result is computed from that same lane of a. Lanes chosen at run time are the author's care."""
     (*stack, m, k), dtype = a.ref.shape, a.ref.dtype
     if dtype == E2M1 and product.kind == "mxf8f6f4":
         raise LayoutError("Beside an 8-bit b, an a of e2m1 must be in shared memory.")
@@ -192,14 +202,17 @@ def _check_scales(ref: Value, role: str, product: Product, split: int) -> None:
     assert product.block is not None
     cells, together = cells_of(ref, f"`{role}`"), product.depth // product.block
     rows, blocks = cells.shape
-    needed = TensorBuffer.scales((rows + -rows % (QUARTER * split), blocks + -blocks % 4), ref.ref.dtype, split=split)
+    needed = TensorBuffer.scales((rows + -rows % QUARTER, blocks + -blocks % 4), ref.ref.dtype, split=split)
     if not _lies_as(cells, tensor_layout(needed), [0]):
         raise _misplaced(ref, f"`{role}`", needed)
     offsets = cells.axis_offsets(1).reshape(-1, together)
     in_runs = (offsets - offsets[:, :1] == np.arange(together)).all() and not (offsets[:, 0] % together).any()
-    if not in_runs or cells.alignment % together or cells.row_alignment % (LANES * cells.row_pitch):
+    in_whole_pieces = (
+        cells.row_alignment % (LANES * cells.row_pitch) == 0 and cells.column_alignment * QUARTER >= SCALE_ROWS
+    )
+    if not (in_runs and in_whole_pieces) or cells.alignment % together:
         raise LayoutError(
-            f"{window_of(ref).name} is not known to start at a multiple of {QUARTER} rows and of {together} blocks, "
+            f"{window_of(ref).name} is not known to start at a multiple of {SCALE_ROWS} rows and of {together} blocks, "
             f"as `{role}` must.",
             hint="move the slice, or assert its alignment with `mg.multiple_of`.",
         )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from mosaicgpu.dialect.effects import Access, Commit, Effect, Retire, Unit
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_condition, check_pending, check_space, layout_origin
-from mosaicgpu.dialect.ops.roles import register_budget
+from mosaicgpu.dialect.ops.roles import thread_registers
 from mosaicgpu.dialect.types import AccumulatorType, ArrayType, RefType, Space, array_type
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BF16, E4M3, E5M2, F16, F32, I8, I32, U8, DType, describe
@@ -44,7 +44,8 @@ def accumulator(scope: Scope, *, shape: tuple[int, ...], dtype: DType, name: str
         raise KernelError(f"For integers, N must be 8, 24 or a multiple of 16, but it is {shape[1]}.")
     array = array_type(shape, dtype, Layout.wgmma(scope.warps), scope.warps)
     needed = register_count(array.layout, shape) * dtype.itemsize // 4 + WORKING_REGISTERS
-    if needed > (budget := register_budget(scope)):
+    budget = (scope.role and scope.role.registers) or thread_registers(scope.launch)
+    if needed > budget:
         raise ResourceError(
             f"An accumulator of {array} needs {needed} registers a thread, but each thread here has {budget}.",
             hint="make it smaller, spread it over more warps, or give its role a larger `registers=`.",

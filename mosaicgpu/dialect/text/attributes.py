@@ -214,10 +214,10 @@ def _memory(
 
 
 def _tensor_memory(
-    *, digits: Digits, alignment: int, row_alignment: int, copies: int, packed: bool
+    *, digits: Digits, alignment: int, row_alignment: int, column_alignment: int, copies: int, packed: bool
 ) -> functools.partial[TensorLayout]:
     common = _memory(digits=digits, swizzle=0, alignment=alignment, row_alignment=row_alignment).keywords
-    return functools.partial(TensorLayout, **common, copies=copies, packed=packed)
+    return functools.partial(TensorLayout, **common, column_alignment=column_alignment, copies=copies, packed=packed)
 
 
 def _tensor_buffer(

@@ -124,7 +124,7 @@ class _Printer:
                 fields = {"registers": registers, "lanes": lanes, "warps": warps}
                 return self._alias("layout", "#mg.layout" + self._dictionary(fields, "<>"))
             case TensorLayout():
-                keys = ("digits", "alignment", "row_alignment", "copies", "packed")
+                keys = ("digits", "alignment", "row_alignment", "column_alignment", "copies", "packed")
                 shown = {key: getattr(value, key) for key in keys}
                 return self._alias("memory", "#mg.tensor_memory" + self._dictionary(shown, "<>"))
             case TensorBuffer():

@@ -23,7 +23,7 @@ def _specialize(context: Context, op: Op) -> None:
         if at_launch and section.registers:
             threads.change_registers(e, at_launch, section.registers)
         for seat in _branches(context, section.seats, section.end_warp):
-            _run_role(context, seat, next(bodies))
+            _run_role(context, seat, section.registers, next(bodies))
         e.at(op.location)
         if rejoins and context.tensor.columns:
             tcgen05.fence(e, after_sync=False)
@@ -52,10 +52,11 @@ def _branches(context: Context, parts: Sequence[Warps], end_warp: int) -> Iterat
     e.builder.position_at_end(after)
 
 
-def _run_role(context: Context, seat: roles.Seat, body: Region) -> None:
+def _run_role(context: Context, seat: roles.Seat, budget: int | None, body: Region) -> None:
     block, role = context.group, seat.role
     warp = block.warp - seat.first_warp
     copy = warp // role.warps if role.copies > 1 else 0
-    context.group = Group(role.warps, warp % role.warps, copy, copy + seat.first_barrier)
+    registers = min(block.registers, budget or block.registers)
+    context.group = Group(role.warps, warp % role.warps, registers, copy, copy + seat.first_barrier)
     context.lower_region(body, [FragmentedArray.from_scalar(context.emitter.value(copy), I32)])
     context.group = block

@@ -6,13 +6,15 @@ from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import tensor_memory
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.register import LANE_BITS, copy_bits
-from mosaicgpu.layouts.tensor_transfers import WARPGROUP_BITS, TensorTransfer
+from mosaicgpu.layouts.tensor_transfers import WARPGROUP_BITS, TensorTransfer, plan_tensor_transfer
 from mosaicgpu.lowering.addresses import Address, cell_address
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.nvvm import tcgen05
 from mosaicgpu.nvvm.packing import pack, reinterpreted, unpack
 from mosaicgpu.nvvm.words import Integer
+
+WORKING_REGISTERS = 18  # What ptxas needs beside an instruction's own.
 
 
 @rule(tensor_memory.tmem)
@@ -22,7 +24,9 @@ def _tmem(context: Context, op: Op) -> Address:
 
 def _planned(context: Context, op: Op, address: Address, layout: Layout) -> tuple[TensorTransfer, Integer]:
     """The instructions, and the address from which this warp counts theirs."""
-    plan = tensor_memory.plan_transfer(op.scope, op.operands[0], layout)
+    registers = context.group.registers
+    most = min(registers // 2, registers - WORKING_REGISTERS)  # ptxas cannot spill within an instruction.
+    plan = plan_tensor_transfer(layout, tensor_memory.cells_of(op.operands[0]), 1 << most.bit_length() - 1)
     own = sum((context.group.warp >> bit & 1) * distance for bit, distance in enumerate(plan.warp_addresses))
     return plan, cell_address(context, op.operands[0], address) + own
 

@@ -1,10 +1,10 @@
 #memory0 = #mg.memory<digits = [[[64, 128]], [[64, 2]]], swizzle = 0, alignment = 16, row_alignment = 16>
-#memory1 = #mg.tensor_memory<digits = [[[64, 262144]], [[64, 2]]], alignment = 32, row_alignment = 33554432, copies = 64, packed = true>
+#memory1 = #mg.tensor_memory<digits = [[[64, 262144]], [[64, 2]]], alignment = 32, row_alignment = 33554432, column_alignment = 8, copies = 64, packed = true>
 #memory2 = #mg.memory<digits = [[[64, 128]], [[64, 2]]], swizzle = 128, alignment = 1024, row_alignment = 1024>
-#memory3 = #mg.tensor_memory<digits = [[[32, 262144], [4, 4]], [[4, 1]]], alignment = 32, row_alignment = 33554432, copies = 96, packed = true>
-#memory4 = #mg.tensor_memory<digits = [[[128, 262144]], [[8, 4]]], alignment = 32, row_alignment = 33554432, copies = 0, packed = true>
-#memory5 = #mg.tensor_memory<digits = [[[16, 262144], [4, 8388608]], [[8, 4]]], alignment = 32, row_alignment = 33554432, copies = 0, packed = false>
-#memory6 = #mg.tensor_memory<digits = [[[64, 262144]], [[32, 4], [2, 16777216]]], alignment = 32, row_alignment = 33554432, copies = 0, packed = true>
+#memory3 = #mg.tensor_memory<digits = [[[32, 262144], [4, 4]], [[4, 1]]], alignment = 32, row_alignment = 33554432, column_alignment = 8, copies = 96, packed = true>
+#memory4 = #mg.tensor_memory<digits = [[[128, 262144]], [[8, 4]]], alignment = 32, row_alignment = 33554432, column_alignment = 8, copies = 0, packed = true>
+#memory5 = #mg.tensor_memory<digits = [[[16, 262144], [4, 8388608]], [[8, 4]]], alignment = 32, row_alignment = 33554432, column_alignment = 8, copies = 0, packed = false>
+#memory6 = #mg.tensor_memory<digits = [[[64, 262144]], [[32, 4], [2, 16777216]]], alignment = 32, row_alignment = 33554432, column_alignment = 8, copies = 0, packed = true>
 #memory7 = #mg.memory<digits = [[[8, 128]], [[32, 4]]], swizzle = 128, alignment = 1024, row_alignment = 1024, swizzle_unit = 32>
 #memory8 = #mg.memory<digits = [[[32, 128]], [[64, 2]]], swizzle = 128, alignment = 1024, row_alignment = 1024>
 #memory9 = #mg.memory<digits = [[[64, 2]], [[32, 128]]], swizzle = 128, alignment = 1024, row_alignment = 1024>
