@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mosaicgpu.dialect.ir import Kernel
-from mosaicgpu.dialect.ops import peers, roles, tma
+from mosaicgpu.dialect.ops import peers, roles, tma, wgmma
 from mosaicgpu.dialect.passes.allocation import allocate_shared
 from mosaicgpu.dialect.passes.named_barriers import number_named_barriers
 from mosaicgpu.dialect.passes.phases import ring_uses
@@ -43,7 +43,7 @@ def lower(kernel: Kernel) -> Lowered:
     maps = tuple(dict.fromkeys(TensorMap.of(c) for c in map(tma.tensor_copy, ops) if c and c.tensor.is_static))
     pointers = [Parameter.OUTPUT if argument.ref.writable else Parameter.INPUT for argument in arguments]
     pointers += [Parameter.OUTPUT] * len(workspaces)
-    registers, entry = roles.launch_registers(kernel), _entry_name(kernel.name)
+    registers, entry = roles.launch_registers(kernel, wgmma.fewest_launch_registers(kernel)), _entry_name(kernel.name)
     e = Emitter(
         entry,
         pointers + [Parameter.TENSOR_MAP] * len(maps),

@@ -137,6 +137,36 @@ def test_an_accumulator_is_held_to_the_registers_that_its_role_is_left():
         with_neighbour(256)
 
 
+def beside_idle_warpgroups(idle, n, a_in_registers=False):
+    def body(a, b, out):
+        left, right = staged(a), staged(b)
+
+        @mg.role(registers=232)
+        def work():
+            acc = mg.wgmma.Accumulator((64, n))
+            operand = left.load(layout=mg.Layout.wgmma_operand(bf16)) if a_in_registers else left
+            mg.wgmma.mma(acc, operand, right.T)  # <-
+            mg.wgmma.wait(0)
+            out[...] = acc.read()
+
+        mg.specialize(work, mg.role(warps=4 * idle, registers=24)(lambda: None))
+
+    return body
+
+
+@pytest.mark.parametrize("a_in_registers", [False, True])
+@pytest.mark.parametrize(("idle", "n"), [(1, 256), (2, 256), (2, 200), (3, 192)])
+def test_budgets_that_average_less_than_one_product_needs(idle, n, a_in_registers):
+    a, b = small_integers((64, 64), bf16), small_integers((n, 64), bf16, 1)
+    result = run(beside_idle_warpgroups(idle, n, a_in_registers), spec((64, n)), a, b, warps=4 + 4 * idle)
+    assert_same(result, product(a, b.T))
+
+
+def test_a_product_is_held_to_the_registers_of_the_launch():
+    with refused("needs 154 registers a thread at launch.*at most 128", mg.ResourceError):
+        compiled(beside_idle_warpgroups(3, 256), spec((64, 256)), spec((64, 64), bf16), spec((256, 64), bf16), warps=16)
+
+
 def tile(rows, cols, dtype=bf16):
     return mg.smem(mg.Buffer.swizzled((rows, cols), dtype), name="tile")
 

@@ -107,10 +107,11 @@ def role_plans(kernel: Kernel) -> list[list[Section]]:
     return [plan_roles(op["roles"], kernel.launch) for op in kernel.body.ops if op.kind is specialize]
 
 
-def launch_registers(kernel: Kernel) -> int | None:
+def launch_registers(kernel: Kernel, at_least: int) -> int | None:
     """The registers that each thread must start with for its roles' budgets to be met, if they state any."""
     totals = [sum((section.registers or 0) * section.warps for section in plan) for plan in role_plans(kernel)]
-    return _round_up(-(-max(totals, default=0) // kernel.launch.warps), REGISTER_STEP) or None
+    average = -(-max(totals, default=0) // kernel.launch.warps)
+    return _round_up(max(average, at_least), REGISTER_STEP) if average else None
 
 
 def plan_roles(roles: Sequence[Role], launch: Launch) -> list[Section]:

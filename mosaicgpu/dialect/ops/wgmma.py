@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from mosaicgpu.dialect.effects import Access, Commit, Effect, Retire, Unit
-from mosaicgpu.dialect.ir import Op, Scope, Value, define
+from mosaicgpu.dialect.ir import Kernel, Op, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_condition, check_pending, check_space, layout_origin
 from mosaicgpu.dialect.ops.roles import thread_registers
 from mosaicgpu.dialect.types import AccumulatorType, ArrayType, RefType, Space, array_type
@@ -15,7 +15,7 @@ from mosaicgpu.errors import KernelError, LayoutError, ResourceError
 from mosaicgpu.layouts import Layout, gf2
 from mosaicgpu.layouts.operands import STEP_BYTES, Operand, is_k_major, plan_operand
 from mosaicgpu.layouts.register import register_count
-from mosaicgpu.targets import WARPGROUP_WARPS
+from mosaicgpu.targets import WARP_LANES, WARPGROUP_WARPS
 
 ROWS = 64  # Of one instruction.
 COLUMNS = range(8, 256 + 1, 8)
@@ -103,7 +103,24 @@ def mma(scope: Scope, accumulator: Value, a: Value, b: Value, accumulate: Value)
                 f"The tensor cores read {type.dtype.name} only with K innermost, unlike {window_of(operand).name}.",
                 hint=f"store it as {stored}.",
             )
+    if (registers := _instruction_registers(accumulator, a)) > (most := thread_registers(scope.launch)):
+        raise ResourceError(
+            f"This product needs {registers} registers a thread at launch, whatever its role's budget, "
+            f"but a block of {scope.launch.warps} warps starts with at most {most}.",
+            hint="make N smaller, or give the kernel fewer warps.",
+        )
     plan_operands(a, b)
+
+
+def _instruction_registers(accumulator: Value, a: Value) -> int:
+    result = accumulator.type_as(AccumulatorType).array
+    row_bytes = result.shape[1] * result.dtype.itemsize + STEP_BYTES * isinstance(a.type, ArrayType)
+    return ROWS * row_bytes // 4 // (WARPGROUP_WARPS * WARP_LANES) + WORKING_REGISTERS
+
+
+def fewest_launch_registers(kernel: Kernel) -> int:
+    """ptxas holds each instruction to the registers that a thread starts with, even after setmaxnreg."""
+    return max((_instruction_registers(*op.operands[:2]) for op in kernel.body.walk() if op.kind is mma), default=0)
 
 
 @mma.effects
