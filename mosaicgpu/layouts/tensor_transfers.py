@@ -184,5 +184,6 @@ def _layout_for(memory: TensorLayout, shape: Shape, warps: int) -> Layout:
     if zero in (lanes := lanes + shared_out[:stated]):
         raise LayoutError(f"It does not have the {shape.lanes} lanes by {32 * shape.words} bits of an instruction.")
     layout = Layout(registers=list(free.values()), lanes=lanes, warps=quarters + shared_out[stated:])
-    plan_tensor_transfer(layout, memory)
+    if SHAPES[plan_tensor_transfer(layout, memory).shape] != shape:
+        raise LayoutError("It has no second run of columns, which half of a warp's threads would take.")
     return layout

@@ -102,6 +102,11 @@ def test_the_layout_of_each_shape_is_moved_by_that_shape(shape, buffer, warps, r
     assert check_plan(buffer, layout_for(buffer, shape, warps), warps, registers).shape == shape
 
 
+def test_a_shape_of_two_halves_needs_two_columns():
+    with pytest.raises(mg.LayoutError, match="no second run of columns"):
+        mg.tcgen05.layout(mg.TensorBuffer((128, 1), f32), "16x32bx2")
+
+
 @examples(100)
 @given(buffer=BUFFERS, warps=st.sampled_from([4, 8]))
 def test_every_matrix_has_a_layout(buffer, warps):
