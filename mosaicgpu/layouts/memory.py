@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -161,10 +161,13 @@ class MemoryLayout:
         def in_bytes(addresses: int) -> str:
             return f"{addresses / self.per_byte:.15g} B"
 
-        axes = (" then ".join(f"{size} x {in_bytes(stride)}" for size, stride in digits) for digits in self.digits)
         swizzle = f", swizzled in rows of {self.swizzle} B" if self.swizzle else ""
         swizzle += f" by units of {WIDE_UNIT} B" * (self.swizzle_unit == WIDE_UNIT)
-        return f"steps of [{', '.join(axes)}]{swizzle}, from a multiple of {in_bytes(self.alignment)}"
+        return f"{self._steps(in_bytes)}{swizzle}, from a multiple of {in_bytes(self.alignment)}"
+
+    def _steps(self, distance: Callable[[int], str]) -> str:
+        axes = (" then ".join(f"{size} x {distance(stride)}" for size, stride in digits) for digits in self.digits)
+        return f"steps of [{', '.join(axes)}]"
 
     def _moves(self, axis: int, start: Start) -> list[tuple[int, int]]:
         """For each digit of a slice's start: its stride, and a divisor of what it adds to the address."""

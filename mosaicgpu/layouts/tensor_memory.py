@@ -54,9 +54,8 @@ class TensorLayout(MemoryLayout):
             lanes = stride // self.row_pitch
             return f"{lanes} lanes" if lanes else f"{stride / self.cell:g} columns"
 
-        axes = (" then ".join(f"{size} x {step(stride)}" for size, stride in digits) for digits in self.digits)
         copies = f", in {1 << self.copies.bit_count()} copies" * bool(self.copies)
-        return f"steps of [{', '.join(axes)}]{copies}, from a multiple of {self.column_alignment} columns"
+        return f"{self._steps(step)}{copies}, from a multiple of {self.column_alignment} columns"
 
     def cells(self) -> np.ndarray:
         """The hardware's address of every cell in use, from the first."""

@@ -43,7 +43,7 @@ def lower(kernel: Kernel) -> Lowered:
     maps = tuple(dict.fromkeys(TensorMap.of(c) for c in map(tma.tensor_copy, ops) if c and c.tensor.is_static))
     pointers = [Parameter.OUTPUT if argument.ref.writable else Parameter.INPUT for argument in arguments]
     pointers += [Parameter.OUTPUT] * len(workspaces)
-    registers, entry = roles.launch_registers(kernel, wgmma.fewest_launch_registers(kernel)), _entry_name(kernel.name)
+    registers, entry = roles.launch_registers(kernel, wgmma.fewest_launch_registers(ops)), _entry_name(kernel.name)
     e = Emitter(
         entry,
         pointers + [Parameter.TENSOR_MAP] * len(maps),

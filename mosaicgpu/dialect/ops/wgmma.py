@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from mosaicgpu.dialect.effects import Access, Commit, Effect, Retire, Unit
-from mosaicgpu.dialect.ir import Kernel, Op, Scope, Value, define
+from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_condition, check_pending, check_space, layout_origin
 from mosaicgpu.dialect.ops.roles import thread_registers
 from mosaicgpu.dialect.types import AccumulatorType, ArrayType, RefType, Space, array_type
@@ -118,9 +118,9 @@ def _instruction_registers(accumulator: Value, a: Value) -> int:
     return ROWS * row_bytes // 4 // (WARPGROUP_WARPS * WARP_LANES) + WORKING_REGISTERS
 
 
-def fewest_launch_registers(kernel: Kernel) -> int:
+def fewest_launch_registers(ops: Iterable[Op]) -> int:
     """ptxas holds each instruction to the registers that a thread starts with, even after setmaxnreg."""
-    return max((_instruction_registers(*op.operands[:2]) for op in kernel.body.walk() if op.kind is mma), default=0)
+    return max((_instruction_registers(*op.operands[:2]) for op in ops if op.kind is mma), default=0)
 
 
 @mma.effects

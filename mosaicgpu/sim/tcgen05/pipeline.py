@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,7 +23,7 @@ class Member(NamedTuple):
     tensor: TensorMemory
 
 
-class Operation:
+class Operation(abc.ABC):
     """A product or a copy. `use` is its write, and `reading` how it reads shared memory."""
 
     def __init__(self, use: Use, reading: Site, knowledge: Knowledge) -> None:
@@ -31,8 +32,9 @@ class Operation:
         self.knowledge = knowledge
         self._reading = reading
 
+    @abc.abstractmethod
     def execute(self, members: Sequence[Member]) -> None:
-        raise NotImplementedError
+        """Reads the operands and writes the result, in each block."""
 
     def fetch(self, source: Source, descriptors: Sequence[int], shared: Region) -> Array:
         """The issuer is held to what it knew when it issued, so a write made since then shows as a race too."""
