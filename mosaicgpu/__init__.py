@@ -53,6 +53,7 @@ from mosaicgpu.runtime.devices import multiprocessor_count, resolve_arch
 from mosaicgpu.runtime.kernel import kernel
 from mosaicgpu.runtime.primitive import compile
 from mosaicgpu.runtime.simulation import Simulation, simulate
+from mosaicgpu.scaled.dot import scaled_dot
 
 __all__ = [
     "Barrier",
@@ -123,6 +124,7 @@ __all__ = [
     "resolve_arch",
     "role",
     "rsqrt",
+    "scaled_dot",
     "scan",
     "simulate",
     "sin",

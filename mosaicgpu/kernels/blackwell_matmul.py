@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.tiling import PANEL, Sweep, Tiling, logical, operand_buffer
+from mosaicgpu.kernels.tiling import Sweep, Tiling, logical, operand_buffer, panel_width
 
 
 def blackwell_matmul(
@@ -24,7 +24,7 @@ def blackwell_matmul(
 ) -> jax.Array:
     """Operands may be smaller than the product needs, and the last tiles may be ragged: TMA reads zeros there."""
     (m, n), k, own_cols = out_shape.shape, a.shape[0 if transpose_a else 1], tile.n // tile.cluster
-    sweep = Sweep(m, n, tile)
+    sweep, width = Sweep(m, n, tile), panel_width(out_shape.dtype)
     a_buffer = operand_buffer(tile.m, tile.k, a.dtype, transpose_a)
     b_buffer = operand_buffer(tile.k, own_cols, b.dtype, transpose_b)
 
@@ -61,20 +61,20 @@ def blackwell_matmul(
 
         @mg.role(warps=4)
         def store() -> None:
-            staged = mg.smem(mg.Buffer.swizzled((2, tile.m, PANEL), out.dtype))
+            staged = mg.smem(mg.Buffer.swizzled((2, tile.m, width), out.dtype))
 
             @mg.loop(mg.cluster_index(0), sweep.tiles, sweep.clusters)
             def _(index: mg.Value) -> None:
                 row, col = sweep.corner(index)
                 (acc,) = accumulators.acquire()
-                for panel, first in enumerate(range(0, tile.n, PANEL)):
-                    result = acc[:, first : first + PANEL].astype(out.dtype)
-                    if first + PANEL == tile.n:
+                for panel, first in enumerate(range(0, tile.n, width)):
+                    result = acc[:, first : first + width].astype(out.dtype)
+                    if first + width == tile.n:
                         accumulators.release()
                     # The two staging buffers alternate, so the last store may run on, unless a tile is one panel.
-                    mg.tma.store_wait(1 if tile.n > PANEL else 0, reads_only=True)
+                    mg.tma.store_wait(1 if tile.n > width else 0, reads_only=True)
                     staged[panel % 2] = result
-                    mg.tma.store(staged.at[panel % 2], out.at[mg.ds(row, tile.m), mg.ds(col + first, PANEL)])
+                    mg.tma.store(staged.at[panel % 2], out.at[mg.ds(row, tile.m), mg.ds(col + first, width)])
 
             mg.tma.store_wait(0, reads_only=True)
 

@@ -40,11 +40,18 @@ def _matmul(a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool, ar
             f"The inner dimensions of `matmul` differ, {k} and {depth}: {found}.",
             hint="a is [M,K], or [K,M] with `transpose_a=True`; b is [K,N], or [N,K] with `transpose_b=True`.",
         )
-    on_blackwell = mg.resolve_arch(arch) == "sm_100a"
+    return product(a, b, jax.ShapeDtypeStruct((m, n), a.dtype), transpose_a, transpose_b, arch)
+
+
+def product(
+    a: jax.Array, b: jax.Array, out: jax.ShapeDtypeStruct, transpose_a: bool, transpose_b: bool, arch: str | None
+) -> jax.Array:
+    """For checked operands. They may end in zeros beyond what `out` and the other one need."""
+    (m, n), on_blackwell = out.shape, mg.resolve_arch(arch) == "sm_100a"
     tiling = choose_tiling(m, n, mg.multiprocessor_count(arch), splits_b=on_blackwell)
-    if 0 in (m, n, k):
-        return jnp.zeros((m, n), a.dtype)
-    padded = jax.ShapeDtypeStruct((m, n + -n % ROW_MULTIPLE), a.dtype)
+    if not a.size or not b.size:
+        return jnp.zeros(out.shape, out.dtype)
+    padded = jax.ShapeDtypeStruct((m, n + -n % ROW_MULTIPLE), out.dtype)
     kernel = blackwell_matmul if on_blackwell else hopper_matmul
     return kernel(_aligned(a), _aligned(b), padded, transpose_a, transpose_b, tiling, arch)[:, :n]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import jax
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.tiling import PANEL, Sweep, Tiling, logical, operand_buffer
+from mosaicgpu.kernels.tiling import Sweep, Tiling, logical, operand_buffer, panel_width
 
 CONSUMERS = 2
 
@@ -21,7 +21,7 @@ def hopper_matmul(
 ) -> jax.Array:
     """Operands may be smaller than the product needs, and the last tiles may be ragged: TMA reads zeros there."""
     (m, n), k = out_shape.shape, a.shape[0 if transpose_a else 1]
-    sweep, rows_each = Sweep(m, n, tile), tile.m // CONSUMERS
+    sweep, rows_each, width = Sweep(m, n, tile), tile.m // CONSUMERS, panel_width(out_shape.dtype)
     a_buffer = operand_buffer(tile.m, tile.k, a.dtype, transpose_a)
     b_buffer = operand_buffer(tile.k, tile.n, b.dtype, transpose_b)
     grid, warps = sweep.clusters * tile.cluster, 4 + 4 * CONSUMERS
@@ -46,7 +46,7 @@ def hopper_matmul(
 
         @mg.role(warps=4, copies=CONSUMERS, registers=232)
         def multiply(consumer: mg.Value) -> None:
-            staged = mg.smem(mg.Buffer.swizzled((2, rows_each, PANEL), out.dtype))
+            staged = mg.smem(mg.Buffer.swizzled((2, rows_each, width), out.dtype))
             acc = mg.wgmma.Accumulator((rows_each, tile.n))
 
             @mg.loop(mg.cluster_index(0), sweep.tiles, sweep.clusters)
@@ -63,11 +63,11 @@ def hopper_matmul(
                 mg.wgmma.wait(0)
                 operands.release()
                 result, rows = acc.read().astype(out.dtype), mg.ds(row + consumer * rows_each, rows_each)
-                for panel, first in enumerate(range(0, tile.n, PANEL)):
+                for panel, first in enumerate(range(0, tile.n, width)):
                     # The two staging buffers alternate, so the last store may run on, unless a tile is one panel.
-                    mg.tma.store_wait(1 if tile.n > PANEL else 0, reads_only=True)
-                    staged[panel % 2] = result[:, first : first + PANEL]
-                    mg.tma.store(staged.at[panel % 2], out.at[rows, mg.ds(col + first, PANEL)])
+                    mg.tma.store_wait(1 if tile.n > width else 0, reads_only=True)
+                    staged[panel % 2] = result[:, first : first + width]
+                    mg.tma.store(staged.at[panel % 2], out.at[rows, mg.ds(col + first, width)])
 
             mg.tma.store_wait(0, reads_only=True)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import mosaicgpu as mg
+import numpy as np
 
-PANEL = 64  # The 16-bit elements of one swizzled row, which is also how much of the result is staged at a time.
+import mosaicgpu as mg
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ class Sweep:
 
 def operand_buffer(rows: int, cols: int, dtype: Any, transposed: bool) -> mg.Buffer:
     return mg.Buffer.swizzled((cols, rows) if transposed else (rows, cols), dtype)
+
+
+def panel_width(dtype: Any) -> int:
+    """The elements of one swizzled row, which is also how much of the result is staged at a time."""
+    return 128 // np.dtype(dtype).itemsize
 
 
 def logical(ref: mg.Ref, transposed: bool) -> mg.Ref:

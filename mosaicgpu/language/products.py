@@ -24,7 +24,7 @@ def mma(a: Value | Ref, b: Value | Ref, c: Any = None) -> Value:
     total = zeros((*a.shape[:1], *b.shape[1:]), F32) if c is None else as_value(c)
     ops.check_shapes(*((matrix.dtype, matrix.shape) for matrix in (a, b, total)))
     rows, columns = total.shape
-    layout = _stated(total) or result_layout(rows, columns, scope().warps, _stated(a), _stated(b))
+    layout = stated_layout(total) or result_layout(rows, columns, scope().warps, stated_layout(a), stated_layout(b))
     operands = (
         traced_of(operand.load(needed) if isinstance(operand, Ref) else operand).adapted(needed.fit(operand.shape))
         for operand, needed in zip((a, b, total), (*operand_layouts(layout), layout), strict=True)
@@ -32,5 +32,6 @@ def mma(a: Value | Ref, b: Value | Ref, c: Any = None) -> Value:
     return Value(emit(ops.mma, *operands).result)
 
 
-def _stated(operand: Value | Ref) -> Layout | None:
+def stated_layout(operand: Value | Ref) -> Layout | None:
+    """That of a value which cannot be made again in another."""
     return operand.layout if isinstance(operand, Value) and traced_of(operand).recipe is None else None

@@ -8,7 +8,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import jax.extend
 
@@ -17,12 +17,15 @@ from mosaicgpu.dialect.builder import make_op
 from mosaicgpu.dialect.limits import Size
 from mosaicgpu.errors import KernelError, Location, author_location, location_of
 
+T = TypeVar("T")
+
 
 @dataclass
 class Trace:
     region: ir.Region
     expired: dict[ir.Value, Location | None] = field(default_factory=dict)  # Slots that were handed back to a ring.
     unused: dict[object, KernelError] = field(default_factory=dict)  # Raised if still here when the body ends.
+    made_once: dict[tuple[ir.Region, object], Any] = field(default_factory=dict)  # By the body of a group, and a key.
     size: Size = field(default_factory=Size)
     jax_state: object = field(default_factory=jax.extend.core.get_opaque_trace_state)
 
@@ -70,6 +73,18 @@ def inside(region: ir.Region) -> Iterator[None]:
         yield
     finally:
         trace.region = outer
+
+
+def once_for_group(key: object, make: Callable[[], T]) -> T:
+    """What `make` gave when this group first asked for `key`. It runs ahead of any loop or condition that is open."""
+    trace = current()
+    body = trace.region
+    while body.scope.depth and body.parent is not None:
+        body = body.parent
+    if (body, key) not in trace.made_once:
+        with inside(body):
+            trace.made_once[body, key] = make()
+    return trace.made_once[body, key]
 
 
 def scope() -> ir.Scope:

@@ -64,12 +64,12 @@ def convert(
         return values
     if bit_width(old) == 4:
         if new in (E4M3, F16, BF16) or (is_integer(old) and new == compute_type(old)):
-            return packed(4, _look_up)
+            return packed(8, _look_up)
         return through(BF16 if is_float(old) or is_float(new) else compute_type(old))
     if old in FP8:
         return packed(2, _from_fp8) if new == F16 and not saturate else through(F16)
     if old == E8M0:
-        return packed(1, _from_e8m0) if new == BF16 else through(BF16)
+        return packed(4, _from_e8m0) if new == BF16 else through(BF16)
     if new == BOOL:
         return [FUNCTIONS["not_equal"](e, old, value, constant(0, old)) for value in values]
     if not is_float(new):
@@ -117,14 +117,15 @@ def _permute(e: Emitter, low: Integer, high: Integer, selector: Integer) -> Inte
 def _look_up(e: Emitter, old: DType, new: DType, values: Registers) -> Registers:
     """Four 4-bit codes are a selector as they stand, so a table of 16 bytes takes three instructions."""
     table = np.arange(16, dtype=np.uint8).view(old).astype(np.float32).astype(new).view(np.uint8).reshape(16, -1)
-    codes = e.word(pack(e, values, old)[0]).resized(32, signed=False)
-    within, which = codes & 0x7777, (codes & 0x8888) >> 1 | 0x3210
-    planes: list[Integer] = []
-    for plane in table.T:
-        a, b, c, d = map(int, np.ascontiguousarray(plane).view("<i4"))
-        low = _permute(e, a, b, within) if plane.any() else 0
-        planes.append(low if (a, b) == (c, d) else _permute(e, low, _permute(e, c, d, within), which))
-    words = planes if len(planes) == 1 else [_permute(e, planes[0], planes[1], order) for order in (0x5140, 0x7362)]
+    codes, words = e.word(pack(e, values, old)[0]), []
+    selectors = codes & 0x77777777, codes >> 1 & 0x44444444 | 0x32103210
+    for within, which in (selectors, (selector >> 16 for selector in selectors)):
+        planes: list[Integer] = []
+        for plane in table.T:
+            a, b, c, d = map(int, np.ascontiguousarray(plane).view("<i4"))
+            low = _permute(e, a, b, within) if plane.any() else 0
+            planes.append(low if (a, b) == (c, d) else _permute(e, low, _permute(e, c, d, within), which))
+        words += planes if len(planes) == 1 else [_permute(e, planes[0], planes[1], how) for how in (0x5140, 0x7362)]
     return unpack(e, list(map(e.value, words)), new)
 
 
@@ -176,11 +177,15 @@ def _to_fp8(e: Emitter, old: DType, new: DType, saturate: bool, values: Register
 
 
 def _from_e8m0(e: Emitter, old: DType, new: DType, values: Registers) -> Registers:
-    """A code is the exponent of a bfloat16. With the top bit of the mantissa set, 0 is 2^-127 and 255 is NaN."""
-    code = e.word(values[0])
-    special = e.compare(code + 1, "<", 2, signed=False)
-    mantissa = e.word(e.builder.select(special, types.I16(0x40), types.I16(0)))
-    return unpack(e, [e.value(code.resized(16, signed=False) << 7 | mantissa, types.I16)], new)
+    """A code is the exponent of a bfloat16. That makes 0 of the least and infinity of NaN, which are then mended."""
+    word, results = e.word(pack(e, values, old)[0]), []
+    for order in (0x4140, 0x4342):
+        pair, least, zero = (
+            e.builder.bitcast(e.value(bits), ir.VectorType(register_type(new), 2))
+            for bits in (_permute(e, word, 0, order) << 7, 0x00400040, 0)
+        )
+        results += elements(e.builder, overloaded(e, "fma", pair, zero, overloaded(e, "maxnum", pair, least)))
+    return results
 
 
 def _to_e8m0(e: Emitter, old: DType, new: DType, values: Registers) -> Registers:

@@ -1,0 +1,144 @@
+"""`scaled_dot`: checks its operands, and chooses between multiplying them as they are and widening them first."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import mosaicgpu as mg
+from mosaicgpu.kernels.dense import product
+from mosaicgpu.kernels.scaled_formats import WIDE_TYPES, Scaled, check_scale_shape, checked, has_scaled_mma, shown
+from mosaicgpu.kernels.scaled_matmul import ScaledTiling, scaled_matmul
+from mosaicgpu.kernels.widening import widen
+
+RESULT_TYPES = (jnp.float32, *WIDE_TYPES)
+WIDENING_PAYS = 128, 2**30  # From this M and N, and this M N K.
+STAGE_BYTES = 28 * 1024
+RING_BYTES = 108 * 1024  # Two blocks then fit on a multiprocessor.
+
+
+def scaled_dot(
+    a: jax.Array,
+    a_scale: jax.Array | None,
+    b: jax.Array,
+    b_scale: jax.Array | None,
+    acc: jax.Array | None = None,
+    out_dtype: Any = jnp.float32,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    arch: str | None = None,
+) -> jax.Array:
+    """Gives `a @ b + acc`, where each block of an operand along K counts times its scale. Any sizes work.
+
+    Args:
+        a: [M,K] of bf16, f16, e4m3, e5m2 or e2m1.
+        a_scale: [M,K/32], rounded up. In e8m0 or uint8, s means 2^(s-127), and 255 is NaN; in int8 it means 2^s. Beside
+            e2m1 it may be [M,K/16] of e4m3. None means 1.
+        b: [K,N], of any of those types.
+        b_scale: The same for b, as [N,K/32] or [N,K/16].
+        acc: [M,N] of float32, bfloat16 or float16.
+        out_dtype: One of those three. Sums are taken in float32, and rounded once.
+        transpose_a: Whether a is stored [K,M]. Its scales are not.
+        transpose_b: Whether b is stored [N,K], which is the faster way.
+        arch: "sm_90a" or "sm_100a", and if None, the GPU's.
+    """
+    for name, x in {"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale, "acc": acc}.items():
+        if not isinstance(x, jax.Array | np.ndarray) and (x is not None or name in ("a", "b")):
+            raise mg.KernelError(f"`{name}` must be an array, but it is a {type(x).__name__}.")
+    try:
+        dtype = None if out_dtype is None else jax.dtypes.canonicalize_dtype(out_dtype) if out_dtype is float else jnp.dtype(out_dtype)
+    except TypeError:
+        dtype = None
+    if dtype is None or dtype not in RESULT_TYPES:
+        raise mg.KernelError(f"`out_dtype` must be float32, bfloat16 or float16, but it is {out_dtype!r}.")
+    return _scaled_dot(a, a_scale, b, b_scale, acc, dtype, bool(transpose_a), bool(transpose_b), arch)
+
+
+@functools.partial(jax.jit, static_argnums=(5, 6, 7, 8), inline=True)
+def _scaled_dot(
+    a: jax.Array,
+    a_scale: jax.Array | None,
+    b: jax.Array,
+    b_scale: jax.Array | None,
+    acc: jax.Array | None,
+    dtype: Any,
+    transpose_a: bool,
+    transpose_b: bool,
+    arch: str | None,
+) -> jax.Array:
+    left, right = checked("a", a, a_scale, not transpose_a), checked("b", b, b_scale, transpose_b)
+    if left.k != right.k:
+        raise mg.KernelError(
+            f"The inner dimensions of `a` and `b` must be equal, but they are {left.k} and {right.k}: "
+            f"a is {shown(a)} and b is {shown(b)}.",
+            hint="a is [M,K], or [K,M] with `transpose_a=True`; b is [K,N], or [N,K] with `transpose_b=True`.",
+        )
+    check_scale_shape("a", "M", left)
+    check_scale_shape("b", "N", right)
+    shape = left.rows, right.rows
+    if acc is not None and (acc.shape != shape or acc.dtype not in RESULT_TYPES):
+        raise mg.KernelError(f"`acc` must be {list(shape)} of float32, bfloat16 or float16, but it is {shown(acc)}.")
+    out = jax.ShapeDtypeStruct(shape, dtype if acc is None else jnp.float32)
+    multiply = widening_first if gains_by_widening(left, right, arch) else as_stored
+    total = multiply(left.aligned(), right.aligned(), out, arch) if a.size and b.size else jnp.zeros(shape, out.dtype)
+    return total if acc is None else (total + acc).astype(dtype)
+
+
+def gains_by_widening(a: Scaled, b: Scaled, arch: str | None) -> bool:
+    """A plain matmul is several times as fast, which pays for two more launches and a pass over a large product."""
+    is_large = min(a.rows, b.rows) >= WIDENING_PAYS[0] and a.rows * b.rows * a.k >= WIDENING_PAYS[1]
+    return not has_scaled_mma(a, b, arch) and is_large and _common_type(a, b) is not None
+
+
+def _common_type(a: Scaled, b: Scaled) -> Any:
+    """The 16-bit type that holds both with their scales. f16 lacks the range for those, and bf16 the bits for f16."""
+    types = {a.data.dtype, b.data.dtype}
+    if jnp.dtype(jnp.float16) not in types:
+        return jnp.bfloat16
+    return jnp.float16 if jnp.dtype(jnp.bfloat16) not in types and all(map(_has_narrow_range, (a, b))) else None
+
+
+def _has_narrow_range(x: Scaled) -> bool:
+    return x.scale is None or x.is_nvfp4
+
+
+def widening_first(a: Scaled, b: Scaled, out: jax.ShapeDtypeStruct, arch: str | None) -> jax.Array:
+    dtype = _common_type(a, b)
+    narrow = [x for x in (a, b) if x.scale is not None or x.data.dtype != dtype]
+    widened = widen(narrow, dtype, arch) if narrow else None
+    arrays = iter(widened.arrays if widened else ())
+    left, right = (next(arrays) if any(x is each for each in narrow) else x.data for x in (a, b))
+    total = product(left, right, out, not a.k_major, b.k_major, arch)
+    if widened is None or all(map(_has_narrow_range, (a, b))):
+        return total
+    tile = choose_tiling(a, b, mg.multiprocessor_count(arch), may_split=False)
+    stacked = jax.ShapeDtypeStruct((1, *out.shape), out.dtype)
+    return scaled_matmul(a, b, stacked, False, tile, arch, redo=(total[None], widened.flags))[0]
+
+
+def as_stored(a: Scaled, b: Scaled, out: jax.ShapeDtypeStruct, arch: str | None) -> jax.Array:
+    """Every warp widens all of the right operand, so that is the one with fewer rows."""
+    swapped = b.rows > a.rows
+    left, right = (b, a) if swapped else (a, b)
+    tile = choose_tiling(left, right, mg.multiprocessor_count(arch))
+    stacked = jax.ShapeDtypeStruct((tile.splits, *out.shape), out.dtype if tile.splits == 1 else jnp.float32)
+    parts = scaled_matmul(left, right, stacked, swapped, tile, arch)
+    return parts[0] if tile.splits == 1 else parts.sum(0).astype(out.dtype)
+
+
+def choose_tiling(a: Scaled, b: Scaled, multiprocessors: int, *, may_split: bool = True) -> ScaledTiling:
+    def extent(x: Scaled, least: int, most: int) -> int:
+        swizzled = 1 if x.k_major else 256 // x.bits  # The rows of a tile have at least 32 bytes.
+        return min(most, max(least, swizzled, 1 << (x.rows - 1).bit_length()))
+
+    m, n = extent(a, 64, 128), extent(b, 8, 64)
+    bits = m * a.bits + n * b.bits
+    k = next((k for k in (256, 128) if k * bits // 8 <= STAGE_BYTES and k * n <= 4096 and k < 2 * a.k), 64)
+    tiles, steps = mg.cdiv(a.rows, m) * mg.cdiv(b.rows, n), mg.cdiv(a.k, k)
+    splits = 1
+    return ScaledTiling(m, n, k, min(4, RING_BYTES // (k * bits // 8 + 16 * (m + n))), splits, 2 * multiprocessors)

@@ -1,0 +1,1 @@
+"""The block-scaled product. It is built from the language's other ops, so passes and the simulator see only those."""
