@@ -6,11 +6,12 @@ import sys
 
 import jax
 
-from benchmarks import attention, bandwidth, cold_start, launch, matmul, scaling, simulator
+from benchmarks import attention, bandwidth, cold_start, launch, matmul, scaled, scaling, simulator
 from benchmarks.report import WrongResult
 
 BENCHMARKS = {
     "matmul": matmul.run,
+    "scaled": scaled.run,
     "attention": attention.run,
     "bandwidth": bandwidth.run,
     "compile": cold_start.run,

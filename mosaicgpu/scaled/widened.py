@@ -10,9 +10,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from mosaicgpu.dtypes import BF16, F16, F32, I8, I32, U32, DType
+from mosaicgpu.dtypes import BF16, E2M1, F16, F32, I8, I32, U32, DType
 from mosaicgpu.language.creation import zeros
 from mosaicgpu.language.functions import fma, maximum, minimum
+from mosaicgpu.language.inline import inline_ptx
 from mosaicgpu.language.products import mma
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.values import Value, where
@@ -26,6 +27,18 @@ ONE = BIAS << MANTISSA_BITS
 EXPONENT_MASK = 0xFF << MANTISSA_BITS
 BF16_MASK = 0xFFFF0000
 RUN = 8  # The neighbours in a block that one thread holds.
+
+# Puts the sign of each of 8 codes in that of a bf16, and its other bits at the low end of the exponent and the high end
+# of the mantissa. One product moves both, and subnormals come out right. Each result is short by a constant factor.
+PLACE_E2M1 = (
+    "{ .reg .b32 even, odd; and.b32 even, $4, 0x0F0F0F0F; shr.b32 odd, $4, 4; and.b32 odd, odd, 0x0F0F0F0F; "
+    + "".join(
+        f"prmt.b32 ${i}, even, odd, 0x8{4 + i}8{i}; mul.lo.u32 ${i}, ${i}, 0x1040; and.b32 ${i}, ${i}, 0x81C081C0; "
+        for i in range(4)
+    )
+    + "}"
+)
+E2M1_SHORTFALL = 2.0**126
 
 
 @dataclass(frozen=True)
@@ -64,14 +77,21 @@ def _blocks(operand: Operand, fragments: Layout, dtype: DType) -> Iterator[_Bloc
     runs = Layout(registers=[*fragments.registers, (0, 2), (0, 4)], lanes=lanes, warps=fragments.warps)
     data = data if isinstance(data, Ref) else data.to_layout(runs)
     scales = None if operand.scale is None else _scales(operand, runs, dtype)
+    is_mxfp4 = data.dtype == E2M1 and dtype == BF16 and scales is not None and not operand.is_nvfp4
+    if is_mxfp4:
+        # These elements are exact at any scale below 1, and too short to be lost beside a small bf16.
+        raised, excess = minimum(scales * E2M1_SHORTFALL, E2M1_SHORTFALL), maximum(scales, 1)
     for index, first in enumerate(range(0, data.shape[1], BLOCK)):
-        elements = in_layout(part(data, slice(None), slice(first, first + BLOCK)), runs)
-        terms, rest = _terms(elements, dtype), None
+        elements, own = in_layout(part(data, slice(None), slice(first, first + BLOCK)), runs), slice(index, index + 1)
+        if is_mxfp4:
+            terms, rest = [inline_ptx(PLACE_E2M1, BF16, elements, pack=RUN) * raised[:, own]], excess[:, own].astype(F32)
+        else:
+            terms, rest = _terms(elements, dtype), None
         if scales is not None and operand.is_nvfp4:
             halves = terms[0].reshape(-1, 2, BLOCK // 2) * scales[:, 2 * index : 2 * index + 2, None]
             terms = [halves.reshape(elements.shape)]  # These products have 6 bits, and fit either type.
-        elif scales is not None:
-            scale = scales[:, index : index + 1]
+        elif scales is not None and not is_mxfp4:
+            scale = scales[:, own]
             rest = scale.astype(F32)
             if dtype == BF16:
                 least, most = _room(elements)

@@ -29,6 +29,8 @@ def test_the_ends_of_the_scales_and_of_the_data(types, arch):
     (a, _), (b, _) = (operand(16, 32, type, "none", seed) for seed, type in enumerate(types))
     a, b, scales = abs(a), abs(b), as_scales(exponents, e8m0)
     ends = [(x, *(np.full_like(x, getattr(jnp.finfo(x.dtype), end)) for end in ("max", "smallest_subnormal", "eps"))) for x in (a, b)]
+    for x in ends:  # The tensor cores' sums are less exact on subnormals, so these rows have one term.
+        x[2][:, 1:] = 0
     left, right = (np.concatenate([*x[:3], 0 * x[3]]) for x in ends)
     check(left, np.tile(scales, (4, 1)), right, np.tile(scales, (4, 1)), arch=arch)
 
