@@ -11,14 +11,15 @@ import numpy as np
 
 import mosaicgpu as mg
 from mosaicgpu.kernels.dense import product
-from mosaicgpu.kernels.scaled_formats import WIDE_TYPES, Scaled, check_scale_shape, checked, has_scaled_mma, shown
+from mosaicgpu.kernels.scaled_formats import GRANULE, WIDE_TYPES, Scaled, check_scale_shape, checked, has_scaled_mma, shown
 from mosaicgpu.kernels.scaled_matmul import ScaledTiling, scaled_matmul
 from mosaicgpu.kernels.widening import widen
 
 RESULT_TYPES = (jnp.float32, *WIDE_TYPES)
 WIDENING_PAYS = 128, 2**30  # From this M and N, and this M N K.
-STAGE_BYTES = 28 * 1024
-RING_BYTES = 108 * 1024  # Two blocks then fit on a multiprocessor.
+RING_BYTES = 104 * 1024  # Two blocks then fit on a multiprocessor.
+THREAD_SUMS = 64
+STEP_WORK = 2**20  # The most M N K of one step, which is unrolled.
 
 
 def scaled_dot(
@@ -116,29 +117,30 @@ def widening_first(a: Scaled, b: Scaled, out: jax.ShapeDtypeStruct, arch: str | 
     total = product(left, right, out, not a.k_major, b.k_major, arch)
     if widened is None or all(map(_has_narrow_range, (a, b))):
         return total
-    tile = choose_tiling(a, b, mg.multiprocessor_count(arch), may_split=False)
-    stacked = jax.ShapeDtypeStruct((1, *out.shape), out.dtype)
-    return scaled_matmul(a, b, stacked, False, tile, arch, redo=(total[None], widened.flags))[0]
+    return scaled_matmul(a, b, out, False, choose_tiling(a, b, arch), arch, redo=(total, widened.flags))
 
 
 def as_stored(a: Scaled, b: Scaled, out: jax.ShapeDtypeStruct, arch: str | None) -> jax.Array:
     """Every warp widens all of the right operand, so that is the one with fewer rows."""
     swapped = b.rows > a.rows
     left, right = (b, a) if swapped else (a, b)
-    tile = choose_tiling(left, right, mg.multiprocessor_count(arch))
-    stacked = jax.ShapeDtypeStruct((tile.splits, *out.shape), out.dtype if tile.splits == 1 else jnp.float32)
-    parts = scaled_matmul(left, right, stacked, swapped, tile, arch)
-    return parts[0] if tile.splits == 1 else parts.sum(0).astype(out.dtype)
+    return scaled_matmul(left, right, out, swapped, choose_tiling(left, right, arch), arch)
 
 
-def choose_tiling(a: Scaled, b: Scaled, multiprocessors: int, *, may_split: bool = True) -> ScaledTiling:
-    def extent(x: Scaled, least: int, most: int) -> int:
-        swizzled = 1 if x.k_major else 256 // x.bits  # The rows of a tile have at least 32 bytes.
-        return min(most, max(least, swizzled, 1 << (x.rows - 1).bit_length()))
+def choose_tiling(a: Scaled, b: Scaled, arch: str | None) -> ScaledTiling:
+    """A thin product is bound by the widening of a, so its rows go evenly to all blocks, and its K to their warps."""
+    # Where the rows are innermost, a tile needs 32 bytes of them to be swizzled.
+    m_step, n_step = (least if x.k_major else 256 // x.bits for x, least in ((a, 16), (b, 8)))
+    n, blocks = min(64, max(n_step, 1 << (b.rows - 1).bit_length())), 2 * mg.multiprocessor_count(arch)
+    if has_scaled_mma(a, b, arch) or n == 64:
+        m, groups = 128 if a.rows > 64 or has_scaled_mma(a, b, arch) else 64, 1
+    else:
+        rounds = mg.cdiv(a.rows, blocks * min(128, THREAD_SUMS * 32 // n))
+        m, groups = m_step * mg.cdiv(max(min(32, a.rows), mg.cdiv(a.rows, blocks * rounds)), m_step), 4
 
-    m, n = extent(a, 64, 128), extent(b, 8, 64)
-    bits = m * a.bits + n * b.bits
-    k = next((k for k in (256, 128) if k * bits // 8 <= STAGE_BYTES and k * n <= 4096 and k < 2 * a.k), 64)
-    tiles, steps = mg.cdiv(a.rows, m) * mg.cdiv(b.rows, n), mg.cdiv(a.k, k)
-    splits = 1
-    return ScaledTiling(m, n, k, min(4, RING_BYTES // (k * bits // 8 + 16 * (m + n))), splits, 2 * multiprocessors)
+    def stage_bytes(k: int) -> int:
+        return k * (m * a.bits + n * b.bits) // 8 + GRANULE * (m + n)
+
+    depths = [k for k in (256, 128, 64) if k >= 32 * groups and k * m * n <= STEP_WORK]
+    k = next((k for k in depths if 3 * stage_bytes(k) <= RING_BYTES and k < 2 * a.k), depths[-1])
+    return ScaledTiling(m, n, k, min(4, RING_BYTES // stage_bytes(k)), groups, 4 // groups, blocks)

@@ -19,9 +19,9 @@ class ScaledTiling:
     n: int
     k: int
     stages: int
-    splits: int  # The parts of K that are summed apart.
+    groups: int  # Each multiplies its own part of a tile's K.
+    warps: int  # Of one group.
     blocks: int  # The most that run at once.
-    warps: int = 4
 
 
 def scaled_matmul(
@@ -33,65 +33,65 @@ def scaled_matmul(
     arch: str | None,
     redo: tuple[jax.Array, jax.Array] | None = None,
 ) -> jax.Array:
-    """Gives [splits, M, N], or [splits, N, M]. Ragged tiles need no care on the way in: TMA reads zeros there.
+    """Ragged tiles need no care on the way in: TMA reads zeros there.
 
     `redo` is an earlier result and some flags. That result is kept unless a flag is set.
     """
-    (m, n), steps = out_shape.shape[1:][:: -1 if transpose_out else 1], mg.cdiv(max(a.k, b.k), tile.k)
-    tile_rows, tile_cols, steps_each = mg.cdiv(m, tile.m), mg.cdiv(n, tile.n), mg.cdiv(steps, tile.splits)
-    items, layout = tile_rows * tile_cols * tile.splits, mg.Layout.mma((tile.warps, 1))
-    if has_scaled_mma(a, b, arch):
-        layout = mg.tcgen05.layout(mg.TensorBuffer((128, tile.n), jnp.float32), "16x256b").fit((tile.m, tile.n))
+    (m, n), k, own_k = out_shape.shape[:: -1 if transpose_out else 1], max(a.k, b.k), tile.k // tile.groups
+    tiles, layout = mg.cdiv(m, tile.m) * mg.cdiv(n, tile.n), mg.Layout.mma((tile.warps, 1))
+    if has_scaled_mma(a, b, arch):  # Sums then need no conversion on their way from tensor memory.
+        layout = mg.tcgen05.layout(mg.TensorBuffer((128, tile.n), jnp.float32), "16x256b")
+    grid, warps, aliases = min(tiles, tile.blocks), tile.groups * tile.warps + 1, redo and {len(a.arrays + b.arrays): 0}
 
-    @mg.kernel(
-        out_shape=out_shape,
-        grid=min(items, tile.blocks),
-        warps=tile.warps + 1,
-        arch=arch,
-        input_output_aliases=redo and {len(a.arrays + b.arrays): 0},
-    )
-    def scaled_dot(*refs: mg.Ref) -> None:
-        slots = mg.Ring(*_buffers(a, tile.m, tile.k), *_buffers(b, tile.n, tile.k), stages=tile.stages)
-        wanted = mg.where(refs[-2][...].any(), items, 0) if redo else items
-        for_each_item = mg.loop(mg.block_index(0), wanted, mg.grid_size(0))
+    def corner(index: mg.Value) -> tuple[mg.Value, mg.Value]:
+        row, col = divmod(index, mg.cdiv(n, tile.n))
+        return row * tile.m, col * tile.n
 
-        def place(item: mg.Value) -> tuple[mg.Value, mg.Value, mg.Value, tuple[mg.Value, mg.Value]]:
-            corner, split = divmod(item, tile.splits)
-            row, col = divmod(corner, tile_cols)
-            return row * tile.m, col * tile.n, split, (split * steps_each, mg.minimum((split + 1) * steps_each, steps))
+    @mg.kernel(out_shape=out_shape, grid=grid, warps=warps, arch=arch, input_output_aliases=aliases)
+    def scaled_matmul(*refs: mg.Ref) -> None:
+        operands = mg.Ring(*_buffers(a, tile.m, tile.k), *_buffers(b, tile.n, tile.k), stages=tile.stages)
+        sums = mg.smem(mg.Buffer.swizzled((tile.m, tile.n), jnp.float32))  # Those of the groups so far.
+        wanted = mg.where(refs[-2][...].any(), tiles, 0) if redo else tiles
 
         @mg.role(warps=1)
         def load() -> None:
-            @for_each_item
-            def _(item: mg.Value) -> None:
-                row, col, _, own_steps = place(item)
+            @mg.loop(mg.block_index(0), wanted, grid)
+            def _(index: mg.Value) -> None:
+                @mg.loop(0, k, tile.k)
+                def _(depth: mg.Value) -> None:
+                    with operands.produce() as (slot, full):
+                        ends = zip(refs, slot, strict=False)
+                        for x, first in zip((a, b), corner(index), strict=True):
+                            _fetch(x, ends, first, depth, full)
 
-                @mg.loop(*own_steps)
-                def step(index: mg.Value) -> None:
-                    with slots.produce() as (tiles, full):
-                        ends = zip(refs, tiles, strict=False)
-                        _fetch(a, ends, row, index * tile.k, full)
-                        _fetch(b, ends, col, index * tile.k, full)
+        @mg.role(warps=tile.warps, copies=tile.groups)
+        def multiply(group: mg.Value) -> None:
+            turn = mg.Turns() if tile.groups > 1 else None
 
-        def add_step(index: mg.Value, total: mg.Value) -> mg.Value:
-            with slots.consume() as tiles:
-                given = iter(tiles)
-                (left, left_scale), (right, right_scale) = (_fetched(x, given, index * tile.k) for x in (a, b))
-                return mg.scaled_dot(left, left_scale, right.T, right_scale, total)
+            def add_step(depth: mg.Value, total: mg.Value) -> mg.Value:
+                with operands.consume() as slot:
+                    parts = iter(slot)
+                    left, right = (_own_part(x, parts, depth, group * own_k, own_k) for x in (a, b))
+                    return mg.scaled_dot(*left, right[0].T, right[1], total)
 
-        @mg.role(warps=tile.warps)
-        def multiply() -> None:
-            @for_each_item
-            def _(item: mg.Value) -> None:
-                row, col, split, own_steps = place(item)
-                total = mg.fori_loop(*own_steps, add_step, mg.zeros((tile.m, tile.n), layout=layout))
-                window = logical(refs[-1].at[split], transpose_out).at[mg.ds(row, tile.m), mg.ds(col, tile.n)]
-                edges = [mg.iota(total.shape, d) < left for d, left in enumerate((m - row, n - col))]
-                window.store(total.astype(out_shape.dtype), mask=edges[0] & edges[1])
+            def store(index: mg.Value, total: mg.Value) -> None:
+                row, col = corner(index)
+                inside = (mg.iota(total.shape, 0) < m - row) & (mg.iota(total.shape, 1) < n - col)
+                window = logical(refs[-1], transpose_out).at[mg.ds(row, tile.m), mg.ds(col, tile.n)]
+                window.store(total.astype(out_shape.dtype), mask=inside)
+
+            @mg.loop(mg.block_index(0), wanted, grid)
+            def _(index: mg.Value) -> None:
+                total = mg.fori_loop(0, k, add_step, mg.zeros((tile.m, tile.n), layout=layout), step=tile.k)
+                if turn is None:
+                    return store(index, total)
+                with turn:
+                    total = mg.cond(group > 0, lambda: total + sums.load(layout), lambda: total)
+                    mg.cond(group < tile.groups - 1, lambda: sums.store(total), lambda: store(index, total))
 
         mg.specialize(multiply, load)
 
-    return scaled_dot(*a.arrays, *b.arrays, *(redo or ()))
+    return scaled_matmul(*a.arrays, *b.arrays, *(redo or ()))
 
 
 def _buffers(x: Scaled, rows: int, k: int) -> list[mg.Buffer]:
@@ -111,8 +111,10 @@ def _fetch(x: Scaled, ends: Iterator[tuple[mg.Ref, mg.Ref]], row: mg.Value, dept
         mg.tma.load(array.at[mg.ds(row, tile.shape[0]), blocks], tile, full)
 
 
-def _fetched(x: Scaled, tiles: Iterator[mg.Ref], depth: mg.Value) -> tuple[mg.Ref, mg.Ref | None]:
-    data = logical(next(tiles), not x.k_major)
+def _own_part(
+    x: Scaled, parts: Iterator[mg.Ref], depth: mg.Value, first: mg.Value, k: int
+) -> tuple[mg.Ref, mg.Ref | None]:
+    data = logical(next(parts), not x.k_major).at[:, mg.ds(first, k)]
     if x.scale is None:
         return data, None
-    return data, next(tiles).at[:, mg.ds(depth // x.block % GRANULE, data.shape[1] // x.block)]
+    return data, next(parts).at[:, mg.ds((depth + first) // x.block % GRANULE, k // x.block)]

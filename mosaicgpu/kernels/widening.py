@@ -17,7 +17,7 @@ from mosaicgpu.kernels.scaled_formats import E8M0, Scaled
 from mosaicgpu.kernels.tiling import logical
 
 WARPS = 4
-BLOCKS_EACH = 16  # On one multiprocessor.
+MAX_BLOCKS = 8192  # Each has a flag, and a power of two of them spreads evenly over the threads that read them.
 RUN = 8  # The elements of a 16-byte store.
 TILES = {True: (16, 256), False: (64, 64)}  # As [rows, K], by whether K is innermost.
 
@@ -31,7 +31,7 @@ class Widened:
 def widen(operands: Sequence[Scaled], dtype: Any, arch: str | None) -> Widened:
     """One launch widens all. Each result is stored as its operand is."""
     counts = [math.prod(map(mg.cdiv, (x.rows, x.k), TILES[x.k_major])) for x in operands]
-    blocks = min(sum(counts), BLOCKS_EACH * mg.multiprocessor_count(arch))
+    blocks = min(1 << sum(counts).bit_length() - 1, MAX_BLOCKS)
     results = [jax.ShapeDtypeStruct(x.data.shape, dtype) for x in operands]
 
     @mg.kernel(out_shape=(*results, jax.ShapeDtypeStruct((blocks,), jnp.bool_)), grid=blocks, warps=WARPS, arch=arch)

@@ -10,6 +10,7 @@ from mosaicgpu.errors import KernelError
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.values import Value
 from mosaicgpu.layouts import Layout
+from mosaicgpu.scaled.powers import BIAS
 
 Matrix: TypeAlias = Ref | Value
 
@@ -17,7 +18,6 @@ BLOCK = 32  # The elements along K that share a power of two.
 DATA_TYPES = (BF16, F16, E4M3, E5M2, E2M1)
 BLOCKS = {E8M0: BLOCK, U8: BLOCK, I8: BLOCK, E4M3: BLOCK // 2}  # By the type of the scales.
 LEAST_EXPONENT = -128  # That of an int8 scale, and the only one that e8m0 lacks.
-BIAS = 127
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Operand:
     @property
     def is_nvfp4(self) -> bool:
         return self.scale is not None and self.scale.dtype == E4M3
+
+    @property
+    def is_mxfp4(self) -> bool:
+        return self.data.dtype == E2M1 and self.scale is not None and not self.is_nvfp4
 
     def rows(self, start: int, stop: int) -> Operand:
         scale = None if self.scale is None else part(self.scale, slice(start, stop))
