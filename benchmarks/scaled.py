@@ -19,6 +19,7 @@ LAYERS = 8  # Thin products are timed this many to a call, each on its own weigh
 SUM_ERROR = 2.0**-14  # What the tensor cores' float32 sums may lose over a long K.
 
 Quantised = tuple[jax.Array, jax.Array]
+Contenders = dict[str, Callable[..., Any]]
 
 
 def run() -> None:
@@ -53,7 +54,7 @@ def _square(size: int, dtype: Any) -> None:
     def xla(a: Quantised, b: Quantised) -> jax.Array:
         return jnp.dot(dequantised(*a), dequantised(*b).T, preferred_element_type=dtype)
 
-    contenders = {OURS: jax.jit(ours), "XLA": jax.jit(xla), "XLA with cuBLAS": through_cublas(xla, a, b)}
+    contenders: Contenders = {OURS: jax.jit(ours), "XLA": jax.jit(xla), "XLA with cuBLAS": through_cublas(xla, a, b)}
     for name, function in contenders.items():
         error = product_error(function(a, b), dequantised(*a), dequantised(*b).T)
         require(error <= max(SUM_ERROR, rounding_error(dtype)), f"{title}: {name} is wrong by {error:.1e}")
@@ -72,7 +73,7 @@ def _thin(m: int, n: int, k: int) -> None:
     def on_bf16(a: jax.Array, _: Any, wide: list[jax.Array]) -> list[jax.Array]:
         return [jnp.dot(a, weights.T, preferred_element_type=jnp.float32) for weights in wide]
 
-    contenders = {OURS: jax.jit(ours), "cuBLAS on bf16": through_cublas(on_bf16, a, layers, wide)}
+    contenders: Contenders = {OURS: jax.jit(ours), "cuBLAS on bf16": through_cublas(on_bf16, a, layers, wide)}
     for name, function in contenders.items():
         error = max(product_error(x, a, weights.T) for x, weights in zip(function(a, layers, wide), wide, strict=True))
         require(error <= SUM_ERROR, f"{title}: {name} is wrong by {error:.1e}")

@@ -11,15 +11,13 @@ import numpy as np
 
 import mosaicgpu as mg
 from mosaicgpu.kernels.dense import product
-from mosaicgpu.kernels.scaled_formats import GRANULE, WIDE_TYPES, Scaled, check_scale_shape, checked, has_scaled_mma, shown
-from mosaicgpu.kernels.scaled_matmul import ScaledTiling, scaled_matmul
+from mosaicgpu.kernels.scaled_formats import BF16, F16, F32, Scaled, check_scale_shape, checked, has_scaled_mma, shown
+from mosaicgpu.kernels.scaled_matmul import scaled_matmul
+from mosaicgpu.kernels.scaled_tiling import choose_tiling
 from mosaicgpu.kernels.widening import widen
 
-RESULT_TYPES = (jnp.float32, *WIDE_TYPES)
+RESULT_TYPES = (F32, BF16, F16)
 WIDENING_PAYS = 128, 2**30  # From this M and N, and this M N K.
-RING_BYTES = 104 * 1024  # Two blocks then fit on a multiprocessor.
-THREAD_SUMS = 64
-STEP_WORK = 2**20  # The most M N K of one step, which is unrolled.
 
 
 def scaled_dot(
@@ -51,11 +49,10 @@ def scaled_dot(
     for name, x in {"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale, "acc": acc}.items():
         if not isinstance(x, jax.Array | np.ndarray) and (x is not None or name in ("a", "b")):
             raise mg.KernelError(f"`{name}` must be an array, but it is a {type(x).__name__}.")
-    try:
-        dtype = None if out_dtype is None else jax.dtypes.canonicalize_dtype(out_dtype) if out_dtype is float else jnp.dtype(out_dtype)
-    except TypeError:
-        dtype = None
-    if dtype is None or dtype not in RESULT_TYPES:
+    dtype = next(
+        (known for known in RESULT_TYPES if isinstance(out_dtype, str | type | np.dtype) and known == out_dtype), None
+    )
+    if dtype is None:
         raise mg.KernelError(f"`out_dtype` must be float32, bfloat16 or float16, but it is {out_dtype!r}.")
     return _scaled_dot(a, a_scale, b, b_scale, acc, dtype, bool(transpose_a), bool(transpose_b), arch)
 
@@ -84,7 +81,7 @@ def _scaled_dot(
     shape = left.rows, right.rows
     if acc is not None and (acc.shape != shape or acc.dtype not in RESULT_TYPES):
         raise mg.KernelError(f"`acc` must be {list(shape)} of float32, bfloat16 or float16, but it is {shown(acc)}.")
-    out = jax.ShapeDtypeStruct(shape, dtype if acc is None else jnp.float32)
+    out = jax.ShapeDtypeStruct(shape, dtype if acc is None else F32)
     multiply = widening_first if gains_by_widening(left, right, arch) else as_stored
     total = multiply(left.aligned(), right.aligned(), out, arch) if a.size and b.size else jnp.zeros(shape, out.dtype)
     return total if acc is None else (total + acc).astype(dtype)
@@ -99,23 +96,20 @@ def gains_by_widening(a: Scaled, b: Scaled, arch: str | None) -> bool:
 def _common_type(a: Scaled, b: Scaled) -> Any:
     """The 16-bit type that holds both with their scales. f16 lacks the range for those, and bf16 the bits for f16."""
     types = {a.data.dtype, b.data.dtype}
-    if jnp.dtype(jnp.float16) not in types:
-        return jnp.bfloat16
-    return jnp.float16 if jnp.dtype(jnp.bfloat16) not in types and all(map(_has_narrow_range, (a, b))) else None
-
-
-def _has_narrow_range(x: Scaled) -> bool:
-    return x.scale is None or x.is_nvfp4
+    if F16 not in types:
+        return BF16
+    return None if BF16 in types or a.has_powers or b.has_powers else F16
 
 
 def widening_first(a: Scaled, b: Scaled, out: jax.ShapeDtypeStruct, arch: str | None) -> jax.Array:
+    """A last kernel starts again from the operands if some element lost range, and otherwise ends at once."""
     dtype = _common_type(a, b)
     narrow = [x for x in (a, b) if x.scale is not None or x.data.dtype != dtype]
     widened = widen(narrow, dtype, arch) if narrow else None
     arrays = iter(widened.arrays if widened else ())
     left, right = (next(arrays) if any(x is each for each in narrow) else x.data for x in (a, b))
     total = product(left, right, out, not a.k_major, b.k_major, arch)
-    if widened is None or all(map(_has_narrow_range, (a, b))):
+    if widened is None or not (a.has_powers or b.has_powers):
         return total
     return scaled_matmul(a, b, out, False, choose_tiling(a, b, arch), arch, redo=(total, widened.flags))
 
@@ -125,22 +119,3 @@ def as_stored(a: Scaled, b: Scaled, out: jax.ShapeDtypeStruct, arch: str | None)
     swapped = b.rows > a.rows
     left, right = (b, a) if swapped else (a, b)
     return scaled_matmul(left, right, out, swapped, choose_tiling(left, right, arch), arch)
-
-
-def choose_tiling(a: Scaled, b: Scaled, arch: str | None) -> ScaledTiling:
-    """A thin product is bound by the widening of a, so its rows go evenly to all blocks, and its K to their warps."""
-    # Where the rows are innermost, a tile needs 32 bytes of them to be swizzled.
-    m_step, n_step = (least if x.k_major else 256 // x.bits for x, least in ((a, 16), (b, 8)))
-    n, blocks = min(64, max(n_step, 1 << (b.rows - 1).bit_length())), 2 * mg.multiprocessor_count(arch)
-    if has_scaled_mma(a, b, arch) or n == 64:
-        m, groups = 128 if a.rows > 64 or has_scaled_mma(a, b, arch) else 64, 1
-    else:
-        rounds = mg.cdiv(a.rows, blocks * min(128, THREAD_SUMS * 32 // n))
-        m, groups = m_step * mg.cdiv(max(min(32, a.rows), mg.cdiv(a.rows, blocks * rounds)), m_step), 4
-
-    def stage_bytes(k: int) -> int:
-        return k * (m * a.bits + n * b.bits) // 8 + GRANULE * (m + n)
-
-    depths = [k for k in (256, 128, 64) if k >= 32 * groups and k * m * n <= STEP_WORK]
-    k = next((k for k in depths if 3 * stage_bytes(k) <= RING_BYTES and k < 2 * a.k), depths[-1])
-    return ScaledTiling(m, n, k, min(4, RING_BYTES // stage_bytes(k)), groups, 4 // groups, blocks)

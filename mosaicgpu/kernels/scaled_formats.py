@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import mosaicgpu as mg
 
 E2M1, E4M3, E5M2, E8M0 = map(jnp.dtype, ("float4_e2m1fn", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"))
+BF16, F16, F32 = map(jnp.dtype, ("bfloat16", "float16", "float32"))
 NARROW_TYPES = (E4M3, E5M2, E2M1)
-WIDE_TYPES = (jnp.bfloat16, jnp.float16)
 SCALE_TYPES = (E8M0, jnp.uint8, jnp.int8)
 GRANULE = 16  # TMA needs strides and starts that are multiples of this many bytes.
 
@@ -42,6 +42,11 @@ class Scaled:
         return self.scale is not None and self.scale.dtype == E4M3
 
     @property
+    def has_powers(self) -> bool:
+        """Whether its scales are powers of two, which reach as far as float32 does."""
+        return self.scale is not None and not self.is_nvfp4
+
+    @property
     def block(self) -> int:
         return 16 if self.is_nvfp4 else 32
 
@@ -55,7 +60,7 @@ class Scaled:
 
 
 def checked(name: str, data: jax.Array, scale: jax.Array | None, k_major: bool) -> Scaled:
-    if data.ndim != 2 or data.dtype not in (*WIDE_TYPES, *NARROW_TYPES):
+    if data.ndim != 2 or data.dtype not in (BF16, F16, *NARROW_TYPES):
         raise mg.KernelError(f"`{name}` must be a matrix of bf16, f16, e4m3, e5m2 or e2m1, but it is {shown(data)}.")
     operand = Scaled(data, scale, k_major)
     if scale is not None and scale.dtype not in SCALE_TYPES and (scale.dtype, data.dtype) != (E4M3, E2M1):
@@ -76,7 +81,7 @@ def check_scale_shape(name: str, letter: str, operand: Scaled) -> None:
 
 def has_scaled_mma(a: Scaled, b: Scaled, arch: str | None) -> bool:
     """Whether the tensor cores multiply these as they stand."""
-    both_nvfp4 = all(x.data.dtype == E2M1 and (x.is_nvfp4 or x.scale is None) for x in (a, b))
+    both_nvfp4 = all(x.data.dtype == E2M1 and not x.has_powers for x in (a, b))
     both_mx = all(x.data.dtype in NARROW_TYPES and not x.is_nvfp4 for x in (a, b))
     return mg.resolve_arch(arch) == "sm_100a" and (both_nvfp4 or both_mx)
 

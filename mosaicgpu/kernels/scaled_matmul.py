@@ -3,25 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 
 import mosaicgpu as mg
 from mosaicgpu.kernels.scaled_formats import GRANULE, Scaled, has_scaled_mma
+from mosaicgpu.kernels.scaled_tiling import ScaledTiling
 from mosaicgpu.kernels.tiling import logical
-
-
-@dataclass(frozen=True)
-class ScaledTiling:
-    m: int
-    n: int
-    k: int
-    stages: int
-    groups: int  # Each multiplies its own part of a tile's K.
-    warps: int  # Of one group.
-    blocks: int  # The most that run at once.
 
 
 def scaled_matmul(
@@ -50,7 +39,7 @@ def scaled_matmul(
     @mg.kernel(out_shape=out_shape, grid=grid, warps=warps, arch=arch, input_output_aliases=aliases)
     def scaled_matmul(*refs: mg.Ref) -> None:
         operands = mg.Ring(*_buffers(a, tile.m, tile.k), *_buffers(b, tile.n, tile.k), stages=tile.stages)
-        sums = mg.smem(mg.Buffer.swizzled((tile.m, tile.n), jnp.float32))  # Those of the groups so far.
+        sums = mg.smem(mg.Buffer.swizzled((tile.m, tile.n), jnp.float32))  # Those of the groups that had their turn.
         wanted = mg.where(refs[-2][...].any(), tiles, 0) if redo else tiles
 
         @mg.role(warps=1)

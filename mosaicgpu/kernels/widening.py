@@ -48,7 +48,9 @@ def widen(operands: Sequence[Scaled], dtype: Any, arch: str | None) -> Widened:
     return Widened(arrays, flags)
 
 
-def _widen_tile(x: Scaled, data: mg.Ref, scale: mg.Ref | None, out: mg.Ref, index: mg.Value, inexact: mg.Value) -> mg.Value:
+def _widen_tile(
+    x: Scaled, data: mg.Ref, scale: mg.Ref | None, out: mg.Ref, index: mg.Value, inexact: mg.Value
+) -> mg.Value:
     shape, order = TILES[x.k_major], 1 if x.k_major else -1
     stored = mg.Layout.strided(shape[::order], RUN, WARPS)
     layout = stored if x.k_major else stored.T

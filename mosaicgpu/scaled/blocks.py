@@ -26,7 +26,9 @@ SAFE_SCALE = 2.0**100  # Any f16 or narrower element times this, or over it, is 
 _PLACE_PAIR = "and.b32 ${0}, {1}, {2:#x}; mul.lo.u32 ${0}, ${0}, {3:#x}; and.b32 ${0}, ${0}, 0x81C081C0; "
 PLACE_E2M1 = (
     "{ .reg .b32 low, high; mov.b32 low, $4; shr.b32 high, low, 8; "
-    + "".join(_PLACE_PAIR.format(i, ("low", "high")[i // 2], 0xF000F << i % 2 * 4, 0x1040 >> i % 2 * 4) for i in range(4))
+    + "".join(
+        _PLACE_PAIR.format(i, ("low", "high")[i // 2], 0xF000F << i % 2 * 4, 0x1040 >> i % 2 * 4) for i in range(4)
+    )
     + "}"
 )
 E2M1_SHORTFALL = 2.0**126
@@ -52,7 +54,7 @@ def blocks_of(operand: Operand, fragments: Layout, dtype: DType, interleaved: bo
     loaded = (in_layout(part(data, slice(None), slice(k, k + BLOCK)), runs) for k in range(0, data.shape[1], BLOCK))
     is_placed = interleaved and operand.is_mxfp4
     if operand.scale is None:
-        blocks = (Block(_terms(elements, dtype)) for elements in loaded)
+        blocks: Iterator[Block] = (Block(_terms(elements, dtype)) for elements in loaded)
     else:
         scaled = _nvfp4 if operand.is_nvfp4 else _mxfp4_in_bf16 if is_placed else _in_bf16 if dtype == BF16 else _in_f16
         blocks = scaled(loaded, _scales(operand, runs, dtype))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mosaicgpu.dtypes import BF16, F16, F32, describe, element_type
-from mosaicgpu.errors import KernelError
+from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.language.control import cond
 from mosaicgpu.language.creation import zeros
 from mosaicgpu.language.products import stated_layout
@@ -47,7 +47,13 @@ def scaled_dot(
         raise KernelError(f"`acc` must be a value of {describe(F32, shape)}, or of bf16 or f16, but it is {given}.")
     start = zeros(shape) if acc is None else acc.astype(F32)
     layout = stated_layout(start) or result_layout(*shape, scope().warps, None, None)
-    operand_layouts(layout)  # Both architectures take the same layouts.
+    try:
+        operand_layouts(layout)  # Both architectures take the same layouts.
+    except LayoutError:
+        raise LayoutError(
+            f"`acc` must give each warp whole tiles of 16x8, as `mg.Layout.mma(warps)` does, but it has {layout}.",
+            hint="make or load it with that `layout=`. A loop's carry must state it too.",
+        ) from None
     total = start.to_layout(layout)
 
     def widened() -> Value:

@@ -1,4 +1,3 @@
-import dataclasses
 import functools
 import itertools
 import random
@@ -9,9 +8,20 @@ import numpy as np
 import pytest
 
 import mosaicgpu as mg
-from mosaicgpu.kernels import scaled, scaled_dot
+from mosaicgpu.kernels import scaled, scaled_dot, widening
+from mosaicgpu.kernels.scaled_formats import Scaled
 from tests.blackwell.support import e2m1, e4m3, e8m0
-from tests.scaled.support import ARCHS, SCALES, TYPES, as_scales, assert_product, case_name, covering, operand
+from tests.scaled.support import (
+    ARCHS,
+    SCALES,
+    TYPES,
+    assert_product,
+    at_the_ends,
+    case_name,
+    covering,
+    operand,
+    with_infinities_and_nans,
+)
 from tests.support import bf16, f32, refused, spec
 
 CASES = covering(
@@ -74,3 +84,104 @@ def test_a_sample_for_hopper(case, take, simulated):
 @pytest.mark.parametrize("case", random.Random(1).sample(CASES, 5), ids=case_name)
 def test_a_sample_for_blackwell(case, take):
     check_case(take, **case, arch="sm_100a")
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize(("types", "shape"), [(("bf16", "e2m1"), (9, 300, 1056)), (("e5m2", "e4m3"), (260, 70, 96))])
+def test_blocks_that_work_through_many_tiles(types, shape, arch, take, monkeypatch):
+    monkeypatch.setattr(mg, "multiprocessor_count", lambda arch: 1)
+    check_case(take, "as stored", types=types, shape=shape, a_scale="none", arch=arch)
+
+
+@pytest.mark.parametrize("shape", [(0, 8, 32), (8, 0, 32), (8, 8, 0)])
+def test_empty_shapes(shape):
+    check(("e4m3", "e2m1"), shape, acc="float32")
+
+
+@pytest.mark.parametrize("operands", [at_the_ends, with_infinities_and_nans])
+@pytest.mark.parametrize(
+    "types",
+    [("e5m2", "e4m3"), *(pytest.param(pair, marks=pytest.mark.card) for pair in [("bf16", "e2m1"), ("bf16",) * 2])],
+)
+def test_widening_first_loses_no_range(operands, types, take):
+    take("widened")
+    assert_product(multiply(*operands(types)), *operands(types))
+
+
+@pytest.mark.parametrize("k_major", [True, False])
+@pytest.mark.parametrize(
+    ("element", "exponent", "lost"),
+    [(0, -127, False), (1, -127, False), (np.nan, 0, False), (1.125 / 64, -127, True), (2, 127, True), (1, -128, True)],
+)
+def test_only_an_element_that_bf16_cannot_hold_asks_for_a_second_product(element, exponent, lost, k_major):
+    data, scale = operand(80, 288, "e4m3", "i8", 0)
+    data[70, 256:], scale[70, 8] = element, exponent
+    given = Scaled(data if k_major else data.T, scale, k_major)
+    assert widening.widen([given], bf16, None).flags.any() == lost
+
+
+@pytest.mark.card
+@pytest.mark.parametrize("stored", ["MK,NK", "KM,KN"])
+@pytest.mark.parametrize(
+    ("types", "shape"),
+    [
+        (("e4m3", "e4m3"), (1500, 1300, 1000)),
+        (("bf16", "e2m1"), (16, 40000, 1056)),
+        (("f16", "e2m1"), (2000, 1500, 512)),
+    ],
+)
+def test_large_products(types, shape, stored):
+    check(types, shape, stored=stored)
+
+
+def kernels_for(types, shape, arch):
+    (m, n, k), (a_type, b_type) = shape, map(TYPES.get, types)
+    a_scale = None if a_type == bf16 else spec((m, k // 32), e8m0)
+    operands = spec((m, k), a_type), a_scale, spec((n, k), b_type), spec((n, k // 32), e8m0)
+    return mg.compile(functools.partial(scaled_dot, transpose_b=True), *operands, arch=arch)
+
+
+@pytest.mark.parametrize(
+    ("types", "shape", "arch", "names"),
+    [
+        (("e4m3", "e4m3"), (4096, 4096, 4096), "sm_90a", ["widen", "matmul", "scaled_matmul"]),
+        (("bf16", "e2m1"), (16, 28672, 8192), "sm_90a", ["scaled_matmul"]),
+        (("e4m3", "e4m3"), (4096, 4096, 4096), "sm_100a", ["scaled_matmul"]),
+    ],
+)
+def test_the_way_taken_and_that_nothing_spills(types, shape, arch, names):
+    kernels = kernels_for(types, shape, arch)
+    assert [(kernel.name, kernel.spill_bytes, kernel.warnings) for kernel in kernels] == [(n, 0, ()) for n in names]
+    assert ("block_scale" in kernels[-1].ptx) == (arch == "sm_100a")
+
+
+GOOD = {"a": spec((8, 64), e4m3), "a_scale": spec((8, 2), e8m0), "b": spec((64, 4), e2m1), "b_scale": None}
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"b": spec((32, 4), e2m1)}, "inner dimensions of `a` and `b` must be equal, but they are 64 and 32"),
+        ({"a_scale": spec((2, 8), e8m0)}, r"`a_scale` must be \[M,K/32\], which is \[8, 2\]"),
+        ({"b_scale": spec((4, 2), e4m3)}, r"`b_scale` must be \[N,K/16\], which is \[4, 4\]"),
+        ({"b_scale": spec((8,), np.int8)}, r"`b_scale` must be \[N,K/32\]"),
+        ({"a": spec((8, 64), np.int8)}, "`a` must be a matrix of bf16, f16, e4m3, e5m2 or e2m1, but it is int8"),
+        ({"a": spec((8, 64), bool)}, "`a` must be a matrix of bf16.* bool"),
+        ({"b": spec((64, 4), f32)}, "`b` must be a matrix of bf16.* float32"),
+        ({"b": spec((2, 64, 4), bf16)}, "`b` must be a matrix"),
+        ({"b": None}, "`b` must be an array"),
+        ({"a_scale": spec((8, 2), f32)}, "`a_scale` must be None, or of e8m0, uint8 or int8"),
+        ({"a_scale": spec((8, 4), e4m3)}, "or of e4m3 if `a` is e2m1"),
+        ({"acc": spec((4, 8), f32)}, r"`acc` must be \[8, 4\]"),
+        ({"acc": spec((8, 4), np.int32)}, "`acc` must be .* of float32, bfloat16 or float16"),
+    ],
+)
+def test_bad_operands_are_refused_at_the_callers_line(changed, message):
+    with refused(message):
+        jax.eval_shape(lambda given: scaled_dot(**given), GOOD | changed)  # <-
+
+
+@pytest.mark.parametrize("dtype", [np.int32, e4m3, "no type", None, 3])
+def test_a_bad_result_type_is_refused(dtype):
+    with refused("`out_dtype` must be float32, bfloat16 or float16"):
+        jax.eval_shape(lambda given: scaled_dot(**given, out_dtype=dtype), GOOD)  # <-

@@ -32,6 +32,28 @@ def operand(rows, k, type, scale_type, seed):
     return data, as_scales(random.integers(-3, 4, (rows, -(-k // 32))), dtype)
 
 
+def at_the_ends(types):
+    """Ordinary, greatest, least and zero rows, each with scales that cancel the other side's or leave float32."""
+    exponents = [-127, -126, -120, -101, -64, -20, -1, 0, 1, 20, 63, 101, 120, 126, 127, 128]
+    for seed, type in enumerate(types):
+        ordinary, info = abs(operand(16, 32, type, "none", seed)[0]), jnp.finfo(TYPES[type])
+        least = np.zeros_like(ordinary)
+        least[:, 0] = info.smallest_subnormal  # One term, as the tensor cores' sums of subnormals are less exact.
+        yield np.concatenate([ordinary, np.full_like(ordinary, info.max), least, np.zeros_like(ordinary)])
+        yield as_scales(exponents * 4, e8m0)[:, None]
+
+
+def with_infinities_and_nans(types):
+    for seed, type in enumerate(types):
+        data, scale = operand(16, 64, type, "u8", seed)
+        data[0], data[1], scale[2 + seed], scale[6 * seed, seed] = 0, 1, 0, 255
+        if type != "e2m1":
+            data[[2, 3, 4, 5], [3 + 37 * seed] * 3 + [7]] = np.array([np.inf, -np.inf, np.nan, np.inf]).astype(
+                data.dtype
+            )
+        yield from (data, scale)
+
+
 def dequantised(data, scale):
     if scale is None:
         return wide(data)
@@ -51,7 +73,9 @@ def assert_product(found, a, a_scale, b, b_scale, acc=0.0, dtype=f32):
     assert (found.shape, found.dtype) == (exact.shape, dtype)
     found, finite, info = wide(found), np.isfinite(rounded), jnp.finfo(dtype)
     np.testing.assert_array_equal(found[~finite], rounded[~finite])
-    allowed = SUM_ERROR * sizes + float(info.eps) / 2 * abs(exact) + a.shape[1] * 2.0**-149 + float(info.smallest_subnormal)
+    allowed = (
+        SUM_ERROR * sizes + float(info.eps) / 2 * abs(exact) + a.shape[1] * 2.0**-149 + float(info.smallest_subnormal)
+    )
     np.testing.assert_array_less(abs(found[finite] - exact[finite]), allowed[finite])
 
 
@@ -75,7 +99,9 @@ def covering(choices):
     draw, cases, seen = random.Random(0), [], set()
     for pair in sorted(legal_pairs(choices), key=lambda pair: -len(choices[pair[0][0]]) * len(choices[pair[1][0]])):
         if pair not in seen:
-            drawn = ({name: draw.choice(values) for name, values in choices.items()} | dict(pair) for _ in itertools.count())
+            drawn = (
+                {name: draw.choice(values) for name, values in choices.items()} | dict(pair) for _ in itertools.count()
+            )
             cases.append(max(itertools.islice(filter(is_legal, drawn), 16), key=lambda c: len(pairs_in(c) - seen)))
             seen |= pairs_in(cases[-1])
     return cases

@@ -2,18 +2,17 @@
 
 import itertools
 import random
+import re
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import mosaicgpu as mg
-from tests.blackwell.support import e2m1, e4m3, e8m0, opcodes
 from tests.scaled.support import (
     ARCHS,
     SCALES,
     TYPES,
-    as_scales,
     assert_product,
     case_name,
     covering,
@@ -43,7 +42,9 @@ SOURCES = {
 }
 
 
-def multiply(a, a_scale, b, b_scale, *, times=1, stored="MK,NK", source="global", out="float32", rolled=False, **options):
+def multiply(
+    a, a_scale, b, b_scale, *, times=1, stored="MK,NK", source="global", out="float32", rolled=False, **options
+):
     """Takes `b` as [N,K], and adds up `times` equal parts of K."""
     given = dict(zip("asbt", (a, a_scale, b, b_scale), strict=True))
     flipped = {"a": stored.startswith("KM"), "b": stored.endswith("KN")}
@@ -107,7 +108,7 @@ def test_a_sample_for_blackwell(case):
     ],
 )
 def test_blackwell_uses_its_scaled_mma_where_it_has_one(types, scales, shape, kind):
-    (m, n, k), kernels = shape, []
+    m, n, k = shape
     check(types, m, n, k, *scales, source="shared", arch="sm_100a")
     arrays = [*operand(m, k, types[0], scales[0], 0), *operand(n, k, types[1], scales[1], 1)]
 
@@ -116,8 +117,8 @@ def test_blackwell_uses_its_scaled_mma_where_it_has_one(types, scales, shape, ki
         a, a_scale, b, b_scale = (None if array is None else next(given) for array in arrays)
         refs[-1][...] = mg.scaled_dot(a, a_scale, b.T, b_scale)
 
-    kernels = opcodes(compiled(body, spec((m, n)), *(x for x in arrays if x is not None), arch="sm_100a"), "tcgen05.mma")
-    assert {name.split("kind::")[1].split(".")[0] for name in kernels} == ({kind} if kind else set())
+    kernel = compiled(body, spec((m, n)), *(x for x in arrays if x is not None), arch="sm_100a")
+    assert set(re.findall(r"kind::(\w+)\.block_scale", kernel.ptx)) == ({kind} if kind else set())
 
 
 @pytest.mark.parametrize("arch", ARCHS)
