@@ -34,8 +34,9 @@ def compiled(body, out_shape, *arguments, arch="sm_90a", **options):
     return kernel
 
 
-def examples(count):
+def examples(count, on_card=None):
     """How many cases a property test draws. MOSAICGPU_EXAMPLES multiplies it, for a longer run."""
+    count = on_card if on_card and jax.default_backend() == "gpu" else count
     return settings(max_examples=count * int(os.environ.get("MOSAICGPU_EXAMPLES", "1")))
 
 

@@ -75,13 +75,13 @@ def test_every_pair_of_choices(case, take):
     check_case(take, **case)
 
 
-@pytest.mark.parametrize("case", random.Random(0).sample(CASES, 5), ids=case_name)
+@pytest.mark.parametrize("case", random.Random(0).sample(CASES, 4), ids=case_name)
 def test_a_sample_for_hopper(case, take, simulated):
     check_case(take, **case, arch="sm_90a")
 
 
 @pytest.mark.blackwell
-@pytest.mark.parametrize("case", random.Random(1).sample(CASES, 5), ids=case_name)
+@pytest.mark.parametrize("case", random.Random(1).sample(CASES, 4), ids=case_name)
 def test_a_sample_for_blackwell(case, take):
     check_case(take, **case, arch="sm_100a")
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 import mosaicgpu as mg
 from mosaicgpu import testing
 from mosaicgpu.testing import assert_same
-from tests.support import WARPS, WHOLE_WORDS, bf16, compiled, f32, i32, op_names, refused, run, spec
+from tests.support import WARPS, WHOLE_WORDS, bf16, compiled, examples, f32, i32, op_names, refused, run, spec
 
 
-@settings(max_examples=40)
+@examples(20, on_card=40)
 @given(st.data())
 def test_masks_in_any_layout_and_memory(data):
     shape, dtype, warps = data.draw(WHOLE_WORDS), data.draw(testing.dtypes()), data.draw(WARPS)

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
@@ -13,6 +13,7 @@ from tests.support import (
     WHOLE_WORDS,
     bf16,
     compiled,
+    examples,
     f16,
     f32,
     i32,
@@ -52,7 +53,7 @@ def operands(shape, dtype, seed):
     return testing.random_array(shape, dtype, seed=seed)
 
 
-@settings(max_examples=60)
+@examples(30, on_card=60)
 @given(st.data())
 def test_each_element_is_updated_once_in_any_layout(data):
     shape, warps, name = data.draw(WHOLE_WORDS), data.draw(WARPS), data.draw(st.sampled_from(list(UPDATES)))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import mosaicgpu as mg
 from mosaicgpu import testing
 from mosaicgpu.testing import assert_same
-from tests.support import WARPS, bf16, compiled, f32, i32, refused, run, small_integers, spec
+from tests.support import WARPS, bf16, compiled, examples, f32, i32, refused, run, small_integers, spec
 
 
 def compose(f, g):
@@ -17,7 +17,7 @@ def compose(f, g):
     return f[0] * g[0], f[1] * g[0] + g[1]
 
 
-@settings(max_examples=40)
+@examples(20, on_card=40)
 @given(st.data())
 def test_scans_keep_their_order_in_any_layout(data):
     shape, warps, reverse = data.draw(testing.shapes(max_size=1024)), data.draw(WARPS), data.draw(st.booleans())

@@ -7,13 +7,13 @@ import re
 import jax
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
 from mosaicgpu import testing
 from mosaicgpu.testing import assert_same
-from tests.support import WARPS, WHOLE_WORDS, bf16, compiled, f32, refused, run, spec
+from tests.support import WARPS, WHOLE_WORDS, bf16, compiled, examples, f32, refused, run, spec
 
 WGMMA = mg.Layout.wgmma()
 SHAPE = (64, 64)
@@ -24,12 +24,12 @@ NAMED = [
     mg.Layout.wgmma_operand(np.int8),
     mg.Layout.wgmma_operand(f32),
     mg.Layout.wgmma_rows().expand(1),
-    mg.Layout.wgmma_columns().expand(0),
     mg.Layout.strided(SHAPE, vector=8),
     mg.Layout.strided(SHAPE, vector=1),
     mg.Layout.blocked((4, 2), (4, 8), (2, 2), order=(0, 1)),
     mg.Layout(registers=[(0, 1)], lanes=[(1, 2), (2, 4), (4, 8), (0, 2), (0, 4)], warps=[(8, 1), (0, 8)]),
 ]
+COLUMNS = mg.Layout.wgmma_columns().expand(0)  # Each thread holds 1,024 elements, so it is slow to compile.
 TRANSFORMS = [
     (),
     (mg.Tile(8, 8),),
@@ -43,26 +43,36 @@ TRANSFORMS = [
 DISTINCT = np.random.default_rng(0).permutation(1 << 16)[: math.prod(SHAPE)].astype(np.uint16).reshape(SHAPE)
 
 
-@pytest.mark.parametrize("source", range(len(NAMED)))
-def test_distinct_patterns_survive_every_pair_of_named_layouts(source):
+@pytest.mark.parametrize(
+    ("source", "targets"),
+    [
+        *((source, NAMED) for source in NAMED),
+        (WGMMA, [COLUMNS]),
+        (COLUMNS, [WGMMA.T]),
+        *(pytest.param(source, [COLUMNS], marks=pytest.mark.card) for source in NAMED[1:]),
+        pytest.param(COLUMNS, NAMED, marks=pytest.mark.card),
+    ],
+)
+def test_distinct_patterns_survive_every_pair_of_named_layouts(source, targets):
     def body(x, out):
-        v = x.load(NAMED[source])
-        for position, target in enumerate(NAMED):
+        v = x.load(source)
+        for position, target in enumerate(targets):
             out[position] = v.to_layout(target)
 
-    for result in run(body, spec((len(NAMED), *SHAPE), np.uint16), DISTINCT):
+    for result in run(body, spec((len(targets), *SHAPE), np.uint16), DISTINCT):
         assert_same(result, DISTINCT)
 
 
 @pytest.mark.parametrize("transforms", TRANSFORMS, ids=str)
-def test_distinct_patterns_survive_every_transform(transforms):
+@pytest.mark.parametrize("layouts", [NAMED, pytest.param([WGMMA, COLUMNS], marks=pytest.mark.card)])
+def test_distinct_patterns_survive_every_transform(transforms, layouts):
     def body(x, out):
         s = mg.smem(mg.Buffer(SHAPE, x.dtype, transforms))
-        for position, (stored, loaded) in enumerate(itertools.pairwise([*NAMED, NAMED[0]])):
+        for position, (stored, loaded) in enumerate(itertools.pairwise([*layouts, layouts[0]])):
             s[...] = x.load(stored) ^ position
             out[position] = s.load(loaded) ^ position
 
-    for result in run(body, spec((len(NAMED), *SHAPE), np.uint16), DISTINCT):
+    for result in run(body, spec((len(layouts), *SHAPE), np.uint16), DISTINCT):
         assert_same(result, DISTINCT)
 
 
@@ -93,7 +103,7 @@ def neighbours(draw, layout, shape):
     return mg.Layout(registers=registers, lanes=lanes, warps=warps)
 
 
-@settings(max_examples=60)
+@examples(30, on_card=60)
 @given(st.data())
 def test_a_conversion_is_the_identity_by_the_cheapest_way(data):
     shape, dtype, warps = data.draw(WHOLE_WORDS), data.draw(testing.dtypes(wide=True)), data.draw(WARPS)

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 import mosaicgpu as mg
 from mosaicgpu import testing
 from mosaicgpu.testing import assert_same
-from tests.support import WARPS, WHOLE_WORDS, i32, run, spec
+from tests.support import WARPS, WHOLE_WORDS, examples, i32, run, spec
 
 DTYPES = testing.dtypes()
 
 
-@settings(max_examples=40)
+@examples(20, on_card=40)
 @given(st.data())
 def test_a_value_stored_in_one_layout_loads_in_any_other(data):
     shape, dtype, warps = data.draw(WHOLE_WORDS), data.draw(DTYPES), data.draw(WARPS)
