@@ -23,7 +23,8 @@ __all__ = ["Accumulator", "mma", "wait"]
 class Accumulator:
     """An [M,N] matrix in registers, zero at first, which `mma` updates in place.
 
-    M is a multiple of 64 for each warpgroup of the group, and N a multiple of 8 up to 256.
+    M is a multiple of 64 for each warpgroup of the group, and N a multiple of 8 up to 256. In a role with `groups`,
+    that holds of each group's part.
     """
 
     def __init__(self, shape: Sequence[int], dtype: Any = F32, *, name: str | None = None) -> None:

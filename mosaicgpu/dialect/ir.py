@@ -31,10 +31,18 @@ class Launch:
 
 @dataclass(frozen=True)
 class Role:
+    """With several `groups`, its body speaks of a whole tile, until the partition pass makes a role of each part."""
+
     name: str
     warps: int
     copies: int = 1
     registers: int | None = None
+    groups: int = 1
+
+    @property
+    def seats(self) -> int:
+        """How many times its warps are needed."""
+        return self.copies * self.groups
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,11 @@ class Scope:
     @property
     def copies(self) -> int:
         return 1 if self.role is None else self.role.copies
+
+    @property
+    def awaits_split(self) -> bool:
+        """If so, the limits that a split relieves are left to the ops that the partition pass makes."""
+        return self.role is not None and self.role.groups > 1
 
 
 @dataclass(eq=False)

@@ -23,23 +23,26 @@ class RoleBody:
 
 
 def role(
-    _body: None = None, /, *, warps: int = 4, copies: int | None = None, registers: int | None = None
+    _body: None = None, /, *, warps: int = 4, copies: int | None = None, groups: int = 1, registers: int | None = None
 ) -> Callable[[Callable[..., None]], RoleBody]:
     """Decorates a function that some of the block's warps will run, once `mg.specialize` is given it.
 
     Args:
         warps: How many warps run it together.
         copies: How many such groups run it independently. If given, the function takes the index of its copy.
+        groups: How many such groups share its work. The function is written as one group on the whole tile, and the
+            compiler gives each a part of the rows of its MMAs, or else of their columns.
         registers: Each thread's budget: a multiple of 8 from 24 to 256. Roles with none share what is left.
     """
     require_options(_body, "role")
     warps, count = static_int(warps, "`warps`", 1), 1 if copies is None else static_int(copies, "`copies`", 1)
     registers = None if registers is None else static_int(registers, "`registers`")
     roles.check_budget(registers)
+    roles.check_groups(unnamed := ir.Role("", warps, count, registers, static_int(groups, "`groups`", 1)))
     idle = KernelError("This role never runs.", hint="pass it to `mg.specialize(...)`.")
 
     def decorate(body: Callable[..., None]) -> RoleBody:
-        decorated = RoleBody(ir.Role(name_of(body), warps, count, registers), body, copies is not None)
+        decorated = RoleBody(replace(unnamed, name=name_of(body)), body, copies is not None)
         if is_tracing():
             current().unused[decorated] = idle
         return decorated

@@ -20,7 +20,7 @@ MAX_LAUNCH_REGISTERS = 248  # The largest budget that a thread can also start wi
 
 @dataclass(frozen=True)
 class Seat:
-    """Where the copies of a role run, one after the other."""
+    """Where the copies or groups of a role run, one after the other."""
 
     role: Role
     first_warp: int
@@ -28,11 +28,11 @@ class Seat:
 
     @property
     def end_barrier(self) -> int:
-        return self.first_barrier + self.role.copies * (self.role.warps > 1)
+        return self.first_barrier + self.role.seats * (self.role.warps > 1)
 
     @property
     def end_warp(self) -> int:
-        return self.first_warp + self.role.warps * self.role.copies
+        return self.first_warp + self.role.warps * self.role.seats
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,15 @@ def check_budget(registers: int | None) -> None:
     if registers is not None and registers not in budgets:
         raise ResourceError(
             f"A register budget is a multiple of {budgets.step} from {budgets[0]} to {budgets[-1]}, not {registers}."
+        )
+
+
+def check_groups(role: Role) -> None:
+    if role.copies > 1 and role.groups > 1:
+        raise KernelError(
+            "A role has `copies` or `groups`, but not both: its groups share the buffers and barriers that it makes, "
+            "and its copies do not.",
+            hint="pass `mg.specialize` a role with `groups=` for each copy.",
         )
 
 
@@ -126,7 +135,7 @@ def plan_roles(roles: Sequence[Role], launch: Launch) -> list[Section]:
         groups[-1].append(Seat(role, warp, barrier))
         warp, barrier = groups[-1][-1].end_warp, groups[-1][-1].end_barrier
     if not warp <= launch.warps <= _round_up(warp, WARPGROUP_WARPS):
-        listed = ", ".join(f"`{role.name}` {role.copies} x {role.warps}" for role in roles)
+        listed = ", ".join(f"`{role.name}` {role.seats} x {role.warps}" for role in roles)
         raise ResourceError(
             f"The roles take {warp} warps ({listed}), but the kernel has {launch.warps}.",
             hint=f"give the kernel `warps={_round_up(warp, WARPGROUP_WARPS)}`.",

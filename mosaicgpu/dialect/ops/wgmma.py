@@ -33,10 +33,11 @@ def accumulator(scope: Scope, *, shape: tuple[int, ...], dtype: DType, name: str
             hint="put it in a role, with `copies=` for any number of warpgroups.",
         )
     rows = ROWS * scope.warps // WARPGROUP_WARPS
-    if len(shape) != 2 or shape[0] % rows or shape[1] not in COLUMNS:
+    most = COLUMNS[-1] * (scope.role.groups if scope.role else 1)
+    if len(shape) != 2 or shape[0] % rows or shape[1] not in range(COLUMNS.start, most + 1, COLUMNS.step):
         raise KernelError(
             f"wgmma has no accumulator of shape {shape}. With {scope.warps} warps, M must be a multiple of {rows}; "
-            f"N must be a multiple of {COLUMNS.step}, up to {COLUMNS[-1]}."
+            f"N must be a multiple of {COLUMNS.step}, up to {most}."
         )
     if dtype not in (F32, F16, I32):
         raise KernelError(f"wgmma accumulates in float32, float16 or int32, not in {dtype.name}.")
@@ -45,7 +46,7 @@ def accumulator(scope: Scope, *, shape: tuple[int, ...], dtype: DType, name: str
     array = array_type(shape, dtype, Layout.wgmma(scope.warps), scope.warps)
     needed = register_count(array.layout, shape) * dtype.itemsize // 4 + WORKING_REGISTERS
     budget = (scope.role and scope.role.registers) or thread_registers(scope.launch)
-    if needed > budget:
+    if needed > budget and not scope.awaits_split:
         raise ResourceError(
             f"An accumulator of {array} needs {needed} registers a thread, but each thread here has {budget}.",
             hint="make it smaller, spread it over more warps, or give its role a larger `registers=`.",
@@ -103,6 +104,8 @@ def mma(scope: Scope, accumulator: Value, a: Value, b: Value, accumulate: Value)
                 f"The tensor cores read {type.dtype.name} only with K innermost, unlike {window_of(operand).name}.",
                 hint=f"store it as {stored}.",
             )
+    if scope.awaits_split:
+        return
     if (registers := _instruction_registers(accumulator, a)) > (most := thread_registers(scope.launch)):
         raise ResourceError(
             f"This product needs {registers} registers a thread at launch, whatever its role's budget, "

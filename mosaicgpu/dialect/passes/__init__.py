@@ -12,6 +12,7 @@ from mosaicgpu.dialect.passes.clusters import check_cluster_barriers
 from mosaicgpu.dialect.passes.dead_code import remove_dead_code
 from mosaicgpu.dialect.passes.hazards import insert_barriers
 from mosaicgpu.dialect.passes.named_barriers import number_named_barriers
+from mosaicgpu.dialect.passes.partition import partition_roles
 from mosaicgpu.dialect.passes.phases import ring_uses
 from mosaicgpu.dialect.passes.slots import check_held_slots
 from mosaicgpu.dialect.passes.tensor_allocation import allocate_tensor
@@ -32,6 +33,7 @@ def _check_phases(kernel: Kernel) -> None:
 # In the order in which they run after tracing.
 PASSES: dict[str, Callable[[Kernel], object]] = {
     "dead_code": remove_dead_code,
+    "partition": partition_roles,
     "accumulators": check_accumulators,
     "tensor_allocation": allocate_tensor,
     "phases": _check_phases,

@@ -46,7 +46,7 @@ class ForwardFlow(abc.ABC, Generic[Fact]):
             elif op.regions:
                 before, facts = facts, frozenset().union(*(self._region(inner, facts) for inner in op.regions))
                 if op.kind is roles.specialize:
-                    some_idle = sum(role.warps * role.copies for role in op["roles"]) < op.scope.warps
+                    some_idle = sum(role.warps * role.seats for role in op["roles"]) < op.scope.warps
                     facts = self.rejoin(facts | before if some_idle else facts)
         return facts
 

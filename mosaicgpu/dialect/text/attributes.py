@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from mosaicgpu.dialect.ir import Role
 from mosaicgpu.dialect.ops.custom import Rule
-from mosaicgpu.dialect.ops.roles import check_budget
+from mosaicgpu.dialect.ops.roles import check_budget, check_groups
 from mosaicgpu.dialect.text.tokens import Line
 from mosaicgpu.dialect.types import (
     AccumulatorType,
@@ -228,11 +228,12 @@ def _tensor_buffer(
     return TensorBuffer(shape, dtype, split=split, copies=copies, packed=packed)
 
 
-def _role(*, name: str, warps: int, copies: int, registers: int | None) -> Role:
-    if min(warps, copies) < 1:
-        raise KernelError("A role has at least one warp and one copy.")
+def _role(*, name: str, warps: int, copies: int, registers: int | None, groups: int = 1) -> Role:
+    if min(warps, copies, groups) < 1:
+        raise KernelError("A role has at least one warp, one copy and one group.")
     check_budget(registers)
-    return Role(name, warps, copies, registers)
+    check_groups(role := Role(name, warps, copies, registers, groups))
+    return role
 
 
 def call_with(function: Callable[..., T], name: str, attributes: Mapping[str, Any]) -> T:

@@ -141,7 +141,8 @@ class _Printer:
             case Rule():
                 return f"#mg.rule<{json.dumps(value.name)}>"
             case Role():
-                return "#mg.role" + self._dictionary(vars(value), "<>")
+                shown = {key: field for key, field in vars(value).items() if (key, field) != ("groups", 1)}
+                return "#mg.role" + self._dictionary(shown, "<>")
             case Swizzle():
                 return f"swizzle {value.width}" + f" unit {value.unit}" * (value.unit != SWIZZLE_UNIT)
             case Tile():

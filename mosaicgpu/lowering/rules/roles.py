@@ -54,6 +54,7 @@ def _branches(context: Context, parts: Sequence[Warps], end_warp: int) -> Iterat
 
 def _run_role(context: Context, seat: roles.Seat, budget: int | None, body: Region) -> None:
     block, role = context.group, seat.role
+    assert role.groups == 1, "the partition pass runs before lowering"
     warp = block.warp - seat.first_warp
     copy = warp // role.warps if role.copies > 1 else 0
     registers = min(block.registers, budget or block.registers)

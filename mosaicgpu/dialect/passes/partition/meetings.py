@@ -1,0 +1,127 @@
+"""Finds where the groups must meet, so that the role's accesses still act in program order.
+
+They need not where each element stays with one group, which is the usual case. The hazards pass later orders each
+group's own accesses, and puts the proxy fences before these meetings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from mosaicgpu.dialect.affine import Affine
+from mosaicgpu.dialect.effects import Access, Observe, Publish, Retire, Unit
+from mosaicgpu.dialect.ir import Op, Region, Value
+from mosaicgpu.dialect.ops import access, barriers, sync
+from mosaicgpu.dialect.passes.dataflow import ForwardFlow
+from mosaicgpu.dialect.passes.partition.counts import arrival_of
+from mosaicgpu.dialect.passes.partition.plan import Form, Plan, forms_of
+from mosaicgpu.dialect.passes.partition.rules import Duty, rule_of
+from mosaicgpu.dialect.windows import Window, window_of
+
+
+@dataclass(frozen=True)
+class Meetings:
+    before: frozenset[Op]
+    after: frozenset[Op]
+
+
+@dataclass(frozen=True)
+class _Stripes:
+    """Along `axis` of `root`, the groups share out each run of `period` elements that starts at `phase`."""
+
+    root: Value
+    axis: int
+    period: int
+    phase: Affine
+
+
+@dataclass(frozen=True)
+class _Touch:
+    window: Window
+    writes: bool
+    update: str | None
+    owners: _Stripes | Duty | None  # The first group may own it all. With None, any group may touch any element.
+    unit: Unit  # Work that is asynchronous counts as the threads' own from each wait for its unit.
+
+    def conflicts(self, later: _Touch) -> bool:
+        same_group = self.owners is not None and self.owners == later.owners
+        commute = self.update is not None and self.update == later.update
+        if self.unit is not Unit.THREADS or same_group or commute or not (self.writes or later.writes):
+            return False
+        return self.window.may_overlap(later.window)
+
+    def forgetting(self, region: Region) -> _Touch:
+        owners = self.owners
+        if isinstance(owners, _Stripes):
+            frame = window_of(owners.root)
+            owners = None if owners.phase.varies_in(region) or frame.forgetting(region) != frame else owners
+        return replace(self, window=self.window.forgetting(region), owners=owners)
+
+
+_Fact = _Touch | Value  # Or an mbarrier on which the role has arrived, with no wait since.
+_Facts = frozenset[_Fact]
+
+
+class _Flow(ForwardFlow[_Fact]):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        touches = {op: list(_touches(plan, op)) for op in plan.split.body.walk()}
+        written = {touch.window.buffer for each in touches.values() for touch in each if touch.writes}
+        self._touches = {op: [t for t in each if t.window.buffer in written] for op, each in touches.items()}
+        self.meets: dict[Op, bool] = {}
+
+    def step(self, op: Op, facts: _Facts) -> _Facts:
+        if op not in self._touches:
+            return facts
+        touches, effects = self._touches[op], op.effects()
+        # A group that is ahead could otherwise arrive twice, and end a phase in place of one that is behind.
+        arrivals = {barriers.declaration_of(barrier)} if (barrier := arrival_of(op)) else set()
+        self.meets[op] = (
+            any(isinstance(effect, Publish) and effect.to_grid for effect in effects)  # It speaks for all groups.
+            or not facts.isdisjoint(arrivals)
+            or any(fact.conflicts(touch) for touch in touches for fact in facts if isinstance(fact, _Touch))
+        )
+        if self.meets[op]:
+            facts = frozenset(fact for fact in facts if isinstance(fact, _Touch) and fact.unit is not Unit.THREADS)
+        for effect in effects:
+            if isinstance(effect, Retire):
+                ended = (fact for fact in facts if isinstance(fact, _Touch) and fact.unit is effect.unit)
+                facts |= {replace(touch, unit=Unit.THREADS) for touch in ended}
+            elif isinstance(effect, Observe):
+                facts = frozenset(fact for fact in facts if isinstance(fact, _Touch))
+        # Every group waits for itself for what ends on a barrier.
+        return facts.union(arrivals, (touch for touch in touches if not touch.unit.ends_on_barrier))
+
+    def repeat(self, loop: Op, facts: _Facts) -> _Facts:
+        for region in loop.regions:
+            facts = frozenset(fact.forgetting(region) if isinstance(fact, _Touch) else fact for fact in facts)
+        return facts
+
+
+def find_meetings(plan: Plan) -> Meetings:
+    flow = _Flow(plan)
+    flow.run(plan.split.kernel)
+    acquires = (
+        op for op in flow.meets if op.kind is sync.memory_fence or (op.kind is access.atomic and access.holds_group(op))
+    )
+    return Meetings(frozenset(op for op, meets in flow.meets.items() if meets), frozenset(acquires))
+
+
+def _touches(plan: Plan, op: Op) -> Iterator[_Touch]:
+    """A divided buffer has none, since each group has its own."""
+    for effect in op.effects():
+        if isinstance(effect, Access) and (window := window_of(effect.ref)).buffer not in plan.cuts.axes:
+            for dimension in plan.runs[op]:
+                alone = dimension is None and rule_of(op).duty is Duty.FIRST
+                for operand, form in zip(op.operands, forms_of(op, dimension)[0], strict=True):
+                    if operand is effect.ref:
+                        owners = Duty.FIRST if alone else _stripes(window, form)
+                        yield _Touch(window, effect.writes, effect.update, owners, effect.unit)
+
+
+def _stripes(window: Window, form: Form) -> _Stripes | None:
+    if form is None:
+        return None
+    axis = window.axes[form]
+    return _Stripes(window.root, axis, window.sizes[axis], window.start(axis).residue(window.sizes[axis]))
