@@ -1,0 +1,106 @@
+"""A TMA matmul that the compiler splits into two groups, beside the library's, which is split by hand."""
+
+from __future__ import annotations
+
+import runpy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+import mosaicgpu as mg
+from benchmarks.report import OURS, print_row, require
+from mosaicgpu.kernels import matmul
+from mosaicgpu.kernels.dense import choose_tiling
+from mosaicgpu.kernels.tiling import PANEL, Sweep, Tiling
+from mosaicgpu.tools.timing import median_seconds, normal, product_error, rounding_error, through_cublas
+
+SIZES = (4096, 8192)
+GROUPS = 2
+EXAMPLE = Path(__file__).parents[1] / "examples" / "partitioned_matmul.py"
+
+
+def split_matmul(a: jax.Array, b: jax.Array, tiling: Tiling | None = None) -> jax.Array:
+    """The library's Hopper kernel, with one consumer for the whole tile in place of a copy for each half."""
+    (m, k), (_, n) = a.shape, b.shape
+    tile = tiling or choose_tiling(m, n, mg.multiprocessor_count())
+    sweep, out_shape = Sweep(m, n, tile), jax.ShapeDtypeStruct((m, n), a.dtype)
+    buffers = mg.Buffer.swizzled((tile.m, tile.k), a.dtype), mg.Buffer.swizzled((tile.k, tile.n), b.dtype)
+
+    @mg.kernel(out_shape=out_shape, grid=sweep.clusters * tile.cluster, cluster=tile.cluster, warps=4 + 4 * GROUPS)
+    def split_matmul(a: mg.Ref, b: mg.Ref, out: mg.Ref) -> None:
+        operands = mg.Ring(*buffers, stages=tile.stages)
+
+        @mg.role(warps=1, registers=40)
+        def load() -> None:
+            @mg.loop(mg.cluster_index(0), sweep.tiles, sweep.clusters)
+            def _(index: mg.Value) -> None:
+                row, col = sweep.corner(index)
+
+                @mg.loop(0, k, tile.k)
+                def _(depth: mg.Value) -> None:
+                    rows, cols, step = mg.ds(row, tile.m), mg.ds(col, tile.n), mg.ds(depth, tile.k)
+                    with operands.produce() as ((a_tile, b_tile), full):
+                        mg.tma.load(a.at[rows, step], a_tile, full)
+                        mg.tma.load(b.at[step, cols], b_tile, full, multicast=0)
+
+        @mg.role(warps=4, groups=GROUPS, registers=232)
+        def multiply() -> None:
+            staged = mg.smem(mg.Buffer.swizzled((2, tile.m, PANEL), out.dtype))
+            acc = mg.wgmma.Accumulator((tile.m, tile.n))
+
+            @mg.loop(mg.cluster_index(0), sweep.tiles, sweep.clusters)
+            def _(index: mg.Value) -> None:
+                @mg.loop(0, k, tile.k)
+                def _(depth: mg.Value) -> None:
+                    a_tile, b_tile = operands.acquire()
+                    mg.wgmma.mma(acc, a_tile, b_tile, accumulate=depth > 0)
+                    mg.wgmma.wait(1)
+                    mg.when(depth > 0)(operands.release)
+
+                row, col = sweep.corner(index)
+                mg.wgmma.wait(0)
+                operands.release()
+                result = acc.read().astype(out.dtype)
+                for panel, first in enumerate(range(0, tile.n, PANEL)):
+                    mg.tma.store_wait(1 if tile.n > PANEL else 0, reads_only=True)
+                    staged[panel % 2] = result[:, first : first + PANEL]
+                    mg.tma.store(staged.at[panel % 2], out.at[mg.ds(row, tile.m), mg.ds(col + first, PANEL)])
+
+            mg.tma.store_wait(0, reads_only=True)
+
+        mg.specialize(load, multiply)
+
+    return split_matmul(a, b)
+
+
+def run() -> None:
+    print("data partition, M x N x K, in TFLOP/s")
+    for size in SIZES:
+        _case("TMA", size, jnp.bfloat16, split_matmul, "split by hand", lambda a, b: _compiled(matmul, a, b))
+    _case("masked", SIZES[0], jnp.float16, runpy.run_path(str(EXAMPLE))["matmul"], "cuBLAS", _cublas)
+
+
+def _compiled(function: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> Callable[..., jax.Array]:
+    (kernel,) = mg.compile(function, a, b)
+    clean = not kernel.spill_bytes and not kernel.warnings
+    require(clean, f"{kernel.name}: {kernel.spill_bytes} B spill, {kernel.warnings}")
+    return jax.jit(function).lower(a, b).compile()
+
+
+def _cublas(a: jax.Array, b: jax.Array) -> Callable[..., jax.Array]:
+    return through_cublas(jnp.matmul, a, b)
+
+
+def _case(
+    loads: str, size: int, dtype: Any, ours: Callable[..., jax.Array], peer: str, compile_peer: Callable[..., Any]
+) -> None:
+    title = f"{size}x{size}x{size} {jnp.dtype(dtype).name.replace('loat', '')} {loads}"
+    a, b = normal(0, (size, size), dtype), normal(1, (size, size), dtype)
+    contenders = {OURS: _compiled(ours, a, b), peer: compile_peer(a, b)}
+    for name, function in contenders.items():
+        error = product_error(function(a, b), a, b)
+        require(error <= rounding_error(dtype), f"{title}: {name} is wrong by {error:.1e}")
+    print_row(title, median_seconds(contenders, (a, b), rounds=21), lambda seconds: f"{2e-12 * size**3 / seconds:.0f}")
