@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from mosaicgpu.dialect.affine import Affine
 from mosaicgpu.dialect.effects import Access, Observe, Publish, Retire, Unit
 from mosaicgpu.dialect.ir import Op, Region, Value
-from mosaicgpu.dialect.ops import access, barriers, sync
+from mosaicgpu.dialect.ops import access, barriers, control, sync
 from mosaicgpu.dialect.passes.dataflow import ForwardFlow
 from mosaicgpu.dialect.passes.partition.counts import arrival_of
 from mosaicgpu.dialect.passes.partition.plan import Form, Plan, forms_of
@@ -69,18 +69,25 @@ class _Flow(ForwardFlow[_Fact]):
         touches = {op: list(_touches(plan, op)) for op in plan.split.body.walk()}
         written = {touch.window.buffer for each in touches.values() for touch in each if touch.writes}
         self._touches = {op: [t for t in each if t.window.buffer in written] for op, each in touches.items()}
+        # What a loop will conflict with is settled before it, so that the groups do not meet on every trip.
+        self._ahead = {
+            op: {touch for region in op.regions for inner in region.walk() for touch in self._touches[inner]}
+            for op in touches
+            if op.kind in (control.for_, control.while_)
+        }
         self.meets: dict[Op, bool] = {}
 
     def step(self, op: Op, facts: _Facts) -> _Facts:
         if op not in self._touches:
             return facts
         touches, effects = self._touches[op], op.effects()
+        coming = self._ahead.get(op, touches)
         # A group that is ahead could otherwise arrive twice, and end a phase in place of one that is behind.
         arrivals = {barriers.declaration_of(barrier)} if (barrier := arrival_of(op)) else set()
         self.meets[op] = (
             any(isinstance(effect, Publish) and effect.to_grid for effect in effects)  # It speaks for all groups.
             or not facts.isdisjoint(arrivals)
-            or any(fact.conflicts(touch) for touch in touches for fact in facts if isinstance(fact, _Touch))
+            or any(fact.conflicts(touch) for touch in coming for fact in facts if isinstance(fact, _Touch))
         )
         if self.meets[op]:
             facts = frozenset(fact for fact in facts if isinstance(fact, _Touch) and fact.unit is not Unit.THREADS)

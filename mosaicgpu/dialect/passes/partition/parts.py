@@ -66,7 +66,7 @@ class Site:
 
 
 def slice_part(site: Site, whole: Value, axis: int, part: Part) -> Value:
-    shape = shape_of(whole)
+    shape = whole.ref.shape if isinstance(whole.type, RefType) else whole.array.shape
     starts = tuple(part.start(extent) if d == axis else 0 for d, extent in enumerate(shape))
     if isinstance(whole.type, RefType):
         return site.emit(memory.slice_, whole, starts=starts, sizes=part.shape(shape, axis)).result
@@ -86,6 +86,10 @@ def emit_part(
     agreed in layout still do."""
     *_, (last, axis) = dimension.members(op)  # The result, or else what is moved.
     shape, start = part.shape(shape_of(last), axis), part.start(shape_of(last)[axis])
+    for position, along in enumerate(dimension.operands):
+        # A descriptor's parts differ from it only in their block. One that is a single block is used with no slice.
+        if along is not None and is_descriptor(op.operands[position]) and op.kind is not memory.slice_:
+            operands[position] = slice_part(site, operands[position], along, part)
     if op.kind is memory.slice_:
         _narrow_window(site, op, dimension, part, operands, attributes)
     elif op.kind is descriptors.descriptor:

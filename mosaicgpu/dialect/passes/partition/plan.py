@@ -11,7 +11,7 @@ from collections import defaultdict
 from typing import TypeAlias
 
 from mosaicgpu.dialect.ir import Op, Value
-from mosaicgpu.dialect.ops import rings, wgmma
+from mosaicgpu.dialect.ops import memory, rings, wgmma
 from mosaicgpu.dialect.passes.partition.carries import takes_carries, yields_carries
 from mosaicgpu.dialect.passes.partition.cuts import Cuts, Split
 from mosaicgpu.dialect.passes.partition.rules import PRODUCTS, Dimension, rule_of
@@ -71,8 +71,10 @@ class Plan:
             self._pending.append((value, WHOLE))
 
     def _dimension(self, op: Op, position: int, axis: int) -> Dimension | None:
-        if not op.pure or op.kind in (*PRODUCTS, wgmma.read):  # The tensor cores of other roles keep their shapes.
-            return None
+        if not op.pure or op.kind in (*PRODUCTS, wgmma.read):
+            return None  # An effect happens as written, and the MMAs of other roles keep their shapes.
+        if op.kind in (memory.reshape, memory.bitcast) and not op.result.ref.space.on_chip:
+            return None  # TMA takes a slice of a reshaped array, but no reshaped slice.
         found = (d for d in rule_of(op).dimensions(op) if d.results[position] == axis)
         return next((dimension for dimension in found if dimension.divides(op, self.split.groups)), None)
 

@@ -37,6 +37,7 @@ class _Rewriter:
         self._group: Part | None = None  # That whose role is being built.
         self._made: dict[_Key, Value] = {}
         self._gate: Value | None = None  # Where the groups meet.
+        # The units with commit groups that have no copy in parts, so that only the first group uses them.
         effects = (effect for op in plan.cuts.ops if plan.split.owns(op) for effect in op.effects())
         self._first_only = set(_COMMITS) - {effect.unit for effect in effects if isinstance(effect, Access)}
 
@@ -79,6 +80,8 @@ class _Rewriter:
                     self._in_parts(site, op, dimension)
                 elif op.kind in (memory.smem, rings.ring, rings.produce, rings.acquire):
                     self._storage(site, op)
+                elif self._leaves_to_first(op):
+                    self._stand_in(site, op)
                 else:
                     self._whole(site, op)
         self._slice(site, op.results)
@@ -149,18 +152,18 @@ class _Rewriter:
             self._bind((_key(v, form, part) for v, form in zip(op.results, dimension.results, strict=True)), results)
 
     def _whole(self, site: Site, op: Op) -> None:
-        if self._group is not None and self._group.index:
-            if rule_of(op).duty is Duty.FIRST:
-                return self._stand_in(site, op)
-            if any(isinstance(effect, Retire) and effect.unit in self._first_only for effect in op.effects()):
-                return None
         operands = self._find(self._keys(op, op.operands))
         attributes = {**op.attributes, **self._counts.changed.get(op, {})}
         made = site.emit(op.kind, *operands, regions=self._regions(site, op, operands), **attributes)
         self._bind(self._keys(op, op.results), made.results)
         if op in self._counts.light:
             self._arrive(site, op, self._split.groups - 1)
-        return None
+
+    def _leaves_to_first(self, op: Op) -> bool:
+        if self._group is None or self._group.index == 0:
+            return False
+        waits_for_first = any(isinstance(e, Retire) and e.unit in self._first_only for e in op.effects())
+        return waits_for_first or rule_of(op).duty is Duty.FIRST
 
     def _stand_in(self, site: Site, op: Op) -> None:
         """A group that leaves a copy to the first still counts its commit group, and its arrival."""

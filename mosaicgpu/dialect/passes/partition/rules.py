@@ -177,10 +177,11 @@ def _fetches(op: Op) -> str | None:
 
 
 def _is_impure(op: Op) -> str | None:
-    return None if op.pure else "has effects of which the compiler cannot tell whether one group or each must have them"
+    return None if op.pure else _IMPURE
 
 
 _SUMS = "sums over that axis, so each group would have only a part of every sum"
+_IMPURE = "is not pure, and nothing says whether its effects are for one group or for each"
 _OPAQUE = "has no known way to fall into parts"
 UNKNOWN = Rule(obstacle=_OPAQUE, never_whole=lambda op: _OPAQUE)
 
@@ -232,7 +233,7 @@ RULES: dict[OpKind, Rule] = {
     descriptors.descriptor: Rule(lambda op: (_through(op, None, axis) for axis in range(len(op["shape"])))),
     barriers.expect: Rule(duty=Duty.FIRST),  # The parts of a copy have the bytes of the whole.
     debug.print_: Rule(duty=Duty.FIRST, obstacle="shows each element's index, which a part does not know"),
-    custom.inline_ptx: Rule(_aligned, never_whole=_is_impure),
+    custom.inline_ptx: Rule(lambda op: _aligned(op) if op.pure else (), obstacle=_IMPURE, never_whole=_is_impure),
     custom.custom: Rule(obstacle=_OPAQUE, never_whole=_is_impure),
 }
 
