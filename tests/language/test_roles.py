@@ -123,6 +123,9 @@ def waited_in_and_after_roles(v):
         (lambda v: mg.specialize(idle(warps=4)), "take 4 warps"),  # <-
         (lambda v: mg.role(lambda: None), r"write `@mg.role\(...\)`"),  # <-
         (lambda v: mg.role(registers=100), "multiple of 8"),  # <-
+        (lambda v: mg.role(groups=0), "`groups` must be at least 1"),  # <-
+        (lambda v: mg.role(copies=2, groups=2), "`copies` or `groups`, but not both"),  # <-
+        (lambda v: mg.specialize(idle(warps=4, groups=3)), r"take 12 warps \(`<lambda>` 3 x 4\)"),  # <-
         (lambda v: mg.role(warps=8)(lambda: None), "never runs"),  # <-
         (lambda v: mg.specialize(lambda: None), "decorated with"),  # <-
         (lambda v: idle()(), "is a role"),  # <-
