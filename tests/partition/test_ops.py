@@ -186,6 +186,25 @@ def test_descriptors_predicates_and_bounded_stores(clipped):
     assert_same(found, before)
 
 
+def test_a_divided_buffer_through_views_and_in_another_block():
+    def body(a, b, out):
+        a_tile, b_tile, other = staged(a), staged(b), 1 - mg.index_in_cluster(0)
+        inbox, received = mg.smem(mg.Buffer((128, 4, 8), i32)), mg.Barrier()
+
+        @mg.role(groups=2)
+        def work():
+            inbox.reshape(128, 32).bitcast(f32).peer(other)[...] = multiplied(a_tile, b_tile) + other.astype(f32)
+            received.peer(other).arrive()
+            received.wait()
+            out[mg.block_index(0)] = inbox.bitcast(f32)[...].reshape(128, 32)
+
+        mg.specialize(work)
+
+    found, kernel = run_and_parse(body, spec((2, *C.shape)), A, B, grid=2, cluster=2, warps=8)
+    assert_same(found, np.stack([C, C + 1]))
+    assert [op["buffer"].shape for op in ops(kernel, "smem") if op["name"].startswith("inbox")] == [(64, 4, 8)] * 2
+
+
 def test_a_buffer_that_is_both_operands_stays_whole():
     def body(a, out):
         tile = staged(a)

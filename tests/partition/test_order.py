@@ -220,18 +220,23 @@ def test_a_union_that_holds_the_operands_and_then_the_result():
     assert meetings(kernel) == 2
 
 
-def test_a_release_and_an_acquire_speak_for_all_groups():
+@pytest.mark.parametrize("fenced", [False, True])
+def test_a_release_and_an_acquire_speak_for_all_groups(fenced):
     def epilogue(c, out):
         partial, flag = mg.workspace(C.shape, f32), mg.workspace((), i32)
 
         @mg.when(mg.block_index(0) == 0)
         def _():
             partial[...] = c
-            flag.atomic_add(1, order="release")
+            if fenced:
+                mg.memory_fence()
+            flag.atomic_add(1, order="relaxed" if fenced else "release")
 
         @mg.when(mg.block_index(0) == 1)
         def _():
-            flag.atomic_wait(1)
+            flag.atomic_wait(1, order="relaxed" if fenced else "acquire")
+            if fenced:
+                mg.memory_fence()
             out[...] = c + partial.load(c.layout)
 
     found, _ = run_and_parse(after_product(epilogue), spec(C.shape), A, B, grid=2, warps=8)
