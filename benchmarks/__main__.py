@@ -6,12 +6,13 @@ import sys
 
 import jax
 
-from benchmarks import attention, bandwidth, cold_start, launch, matmul, scaled, scaling, simulator
+from benchmarks import attention, bandwidth, cold_start, launch, matmul, partition, scaled, scaling, simulator
 from benchmarks.report import WrongResult
 
 BENCHMARKS = {
     "matmul": matmul.run,
     "scaled": scaled.run,
+    "partition": partition.run,
     "attention": attention.run,
     "bandwidth": bandwidth.run,
     "compile": cold_start.run,

@@ -14,7 +14,7 @@ import mosaicgpu as mg
 from benchmarks.report import OURS, print_row, require
 from mosaicgpu.kernels import matmul
 from mosaicgpu.kernels.dense import choose_tiling
-from mosaicgpu.kernels.tiling import PANEL, Sweep, Tiling
+from mosaicgpu.kernels.tiling import Sweep, Tiling, panel_width
 from mosaicgpu.tools.timing import median_seconds, normal, product_error, rounding_error, through_cublas
 
 SIZES = (4096, 8192)
@@ -26,7 +26,7 @@ def split_matmul(a: jax.Array, b: jax.Array, tiling: Tiling | None = None) -> ja
     """The library's Hopper kernel, with one consumer for the whole tile in place of a copy for each half."""
     (m, k), (_, n) = a.shape, b.shape
     tile = tiling or choose_tiling(m, n, mg.multiprocessor_count())
-    sweep, out_shape = Sweep(m, n, tile), jax.ShapeDtypeStruct((m, n), a.dtype)
+    sweep, out_shape, width = Sweep(m, n, tile), jax.ShapeDtypeStruct((m, n), a.dtype), panel_width(a.dtype)
     buffers = mg.Buffer.swizzled((tile.m, tile.k), a.dtype), mg.Buffer.swizzled((tile.k, tile.n), b.dtype)
 
     @mg.kernel(out_shape=out_shape, grid=sweep.clusters * tile.cluster, cluster=tile.cluster, warps=4 + 4 * GROUPS)
@@ -48,7 +48,7 @@ def split_matmul(a: jax.Array, b: jax.Array, tiling: Tiling | None = None) -> ja
 
         @mg.role(warps=4, groups=GROUPS, registers=232)
         def multiply() -> None:
-            staged = mg.smem(mg.Buffer.swizzled((2, tile.m, PANEL), out.dtype))
+            staged = mg.smem(mg.Buffer.swizzled((2, tile.m, width), out.dtype))
             acc = mg.wgmma.Accumulator((tile.m, tile.n))
 
             @mg.loop(mg.cluster_index(0), sweep.tiles, sweep.clusters)
@@ -64,10 +64,10 @@ def split_matmul(a: jax.Array, b: jax.Array, tiling: Tiling | None = None) -> ja
                 mg.wgmma.wait(0)
                 operands.release()
                 result = acc.read().astype(out.dtype)
-                for panel, first in enumerate(range(0, tile.n, PANEL)):
-                    mg.tma.store_wait(1 if tile.n > PANEL else 0, reads_only=True)
-                    staged[panel % 2] = result[:, first : first + PANEL]
-                    mg.tma.store(staged.at[panel % 2], out.at[mg.ds(row, tile.m), mg.ds(col + first, PANEL)])
+                for panel, first in enumerate(range(0, tile.n, width)):
+                    mg.tma.store_wait(1 if tile.n > width else 0, reads_only=True)
+                    staged[panel % 2] = result[:, first : first + width]
+                    mg.tma.store(staged.at[panel % 2], out.at[mg.ds(row, tile.m), mg.ds(col + first, width)])
 
             mg.tma.store_wait(0, reads_only=True)
 

@@ -154,3 +154,17 @@ def test_copies_of_a_role_add_to_accumulators_of_their_own_layout(arch):
 
     found = run(body, spec(acc.shape), a, a_scale, b, b_scale, acc, warps=8, arch=arch)
     assert_product(found, a, a_scale, b, b_scale, acc)
+
+
+@pytest.mark.parametrize(("types", "m"), [(("e2m1", "bf16"), 128), (("e4m3", "e5m2"), 16)])
+def test_a_role_with_groups_splits_it_along_m_or_n(types, m):
+    operands = *operand(m, 64, types[0], "e8m0", 0), *operand(64, 64, types[1], "i8", 1)
+
+    def body(a, a_scale, b, b_scale, out):
+        @mg.role(warps=4, groups=2)
+        def multiply():
+            out[...] = mg.scaled_dot(a, a_scale, b.T, b_scale)
+
+        mg.specialize(multiply)
+
+    assert_product(run(body, spec((m, 64)), *operands, warps=8), *operands)
