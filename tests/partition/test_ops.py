@@ -205,6 +205,31 @@ def test_a_divided_buffer_through_views_and_in_another_block():
     assert [op["buffer"].shape for op in ops(kernel, "smem") if op["name"].startswith("inbox")] == [(64, 4, 8)] * 2
 
 
+def test_a_buffer_whose_parts_tma_could_not_fill_stays_whole():
+    def body(a, b, bias, out):
+        a_tile, b_tile, row = staged(a), staged(b), mg.smem(mg.Buffer(bias.shape, bias.dtype))
+        fetch(bias, row)
+
+        @mg.role(groups=4)
+        def work():
+            c = multiplied(a_tile, b_tile)
+            out[...] = c + row.load(c.layout.reduce(0))
+
+        mg.specialize(work)
+
+    bias = np.arange(32, dtype=np.int8)
+    assert_same(run(body, spec((64, 32)), A[:64], B, bias, warps=16), C[:64] + bias)
+
+
+def test_the_least_bound_on_rows_does_not_wrap():
+    def epilogue(c, rows, out):
+        tile = mg.smem(mg.Buffer(c.shape, c.dtype))
+        tile[...], out[...] = c, 7.0
+        send(tile, out, rows=rows[...])
+
+    assert (run(after_product(epilogue), spec(C.shape), A, B, np.int32(-(2**31)), warps=8) == 7).all()
+
+
 def test_a_buffer_that_is_both_operands_stays_whole():
     def body(a, out):
         tile = staged(a)

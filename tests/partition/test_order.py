@@ -6,7 +6,7 @@ import pytest
 import mosaicgpu as mg
 from mosaicgpu.testing import assert_same
 from tests.partition.support import A, B, C, after_product, meetings, multiplied, ops, role_bodies, run_and_parse
-from tests.support import compiled, f16, f32, fetch, i32, product, send, small_integers, spec, staged
+from tests.support import compiled, f16, f32, fetch, i32, product, run, send, small_integers, spec, staged
 
 A3, B3 = small_integers((3, *A.shape), f16), small_integers((3, *B.shape), f16, seed=1)
 
@@ -47,7 +47,7 @@ def test_a_pipeline_on_the_authors_barriers(announced):
 
     found, kernel = run_and_parse(body, spec((3, *C.shape)), A3, B3, warps=12)
     assert_same(found, product(A3, B3))
-    assert (counts(kernel), meetings(kernel)) == ({"full": 1 if announced else 4, "empty": 4}, 0)
+    assert (counts(kernel), meetings(kernel)) == ({"full": 1 if announced else 4, "empty": 4}, 1)
 
 
 @pytest.mark.parametrize("loader", ["plain", "tma", "cp.async", "ring"])
@@ -152,6 +152,82 @@ def test_no_group_arrives_in_place_of_another():
 
     kernel = compiled(after_product(epilogue), spec(C.shape), A, B, warps=8)
     assert kernel.dialect.count("mg.named_barrier.wait") == 2
+
+
+def test_the_only_role_that_arrives_needs_no_meeting():
+    def body(a, b, out):
+        (a_tile, b_tile), full, empty = tiles(), mg.Barrier(2), mg.Barrier()
+
+        @mg.role(warps=1)
+        def load():
+            for step in range(3):
+                mg.tma.load(a.at[step], a_tile, full)
+                mg.tma.load(b.at[step], b_tile, full)
+                empty.wait()
+
+        @mg.role(groups=2)
+        def work():
+            @mg.loop(3)
+            def _(step):
+                full.wait()
+                out[step] = multiplied(a_tile, b_tile)
+                empty.arrive()
+
+        mg.specialize(load, work)
+
+    found, kernel = run_and_parse(body, spec((3, *C.shape)), A3, B3, warps=12)
+    assert_same(found, product(A3, B3))
+    assert meetings(kernel) == 0
+
+
+def test_a_wait_for_another_barrier_does_not_end_a_phase_that_others_share():
+    def body(a, b, out):
+        operands, results = (staged(a), staged(b)), mg.smem(mg.Buffer(out.shape, f32))
+        done, go = mg.Barrier(2), mg.Barrier()
+
+        @mg.role(groups=2)
+        def work():
+            results[0] = multiplied(*operands)
+            done.arrive()
+            go.wait()
+            results[1] = 2 * multiplied(*operands)
+            done.arrive()
+
+        @mg.role()
+        def store():
+            for step in range(2):
+                done.arrive()
+                if step == 0:
+                    go.arrive()
+                done.wait()
+                out[step] = results[step]
+
+        mg.specialize(work, store)
+
+    assert_same(run(body, spec((2, *C.shape)), A, B, warps=12), np.stack([C, 2 * C]))
+
+
+def test_a_copy_of_the_first_group_ends_no_phase_that_another_has_yet_to_see():
+    def body(a, b, out):
+        a_tile, b_tiles, full = staged(a), mg.smem(mg.Buffer.swizzled((2, *B.shape), f16)), mg.Barrier()
+
+        @mg.role(groups=2)
+        def work():
+            for step in range(2):
+                mg.tma.load(b.at[step], b_tiles.at[step], full, arrive=False)
+                full.wait()
+            for step in range(2):
+                out[step] = multiplied(a_tile, b_tiles.at[step])
+
+        @mg.role(warps=1)
+        def announce():
+            for _ in range(2):
+                full.arrive(expect_bytes=B.nbytes)
+                full.wait()
+
+        mg.specialize(work, announce)
+
+    assert_same(run(body, spec((2, *C.shape)), A, B3, warps=12), product(A, B3[:2]))
 
 
 def test_what_does_not_depend_on_the_axis_happens_once(simulated, capfd):

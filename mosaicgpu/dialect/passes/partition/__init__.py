@@ -7,6 +7,8 @@ group had for free, and `rewrite` builds the new kernel, with every op checked a
 
 from __future__ import annotations
 
+import itertools
+
 from mosaicgpu.dialect.ir import Kernel, Region
 from mosaicgpu.dialect.limits import Size
 from mosaicgpu.dialect.ops import roles
@@ -36,9 +38,10 @@ def _next_role(kernel: Kernel) -> Region | None:
 
 def _split_body(split: Split) -> Region:
     failures = {}
-    for axis, name in enumerate(AXES):
+    # A part of a buffer can be too narrow for the copy that fills it, where the whole is not.
+    for (axis, name), divide in itertools.product(enumerate(AXES), (True, False)):
         try:
-            return rewrite(plan_split(split, axis))
+            return rewrite(plan_split(split, axis, divide=divide))
         except KernelError as error:
             failures[name] = error
     raise _refusal(split, failures)

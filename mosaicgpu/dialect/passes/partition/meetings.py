@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from mosaicgpu.dialect.affine import Affine
-from mosaicgpu.dialect.effects import Access, Observe, Publish, Retire, Unit
+from mosaicgpu.dialect.effects import Access, Advance, Observe, Publish, Retire, Unit
 from mosaicgpu.dialect.ir import Op, Region, Value
 from mosaicgpu.dialect.ops import access, barriers, control, sync
 from mosaicgpu.dialect.passes.dataflow import ForwardFlow
 from mosaicgpu.dialect.passes.partition.counts import arrival_of
 from mosaicgpu.dialect.passes.partition.plan import Form, Plan, forms_of
 from mosaicgpu.dialect.passes.partition.rules import Duty, rule_of
+from mosaicgpu.dialect.types import BarrierKind, BarrierType
 from mosaicgpu.dialect.windows import Window, window_of
 
 
@@ -59,7 +60,14 @@ class _Touch:
         return replace(self, window=self.window.forgetting(region), owners=owners)
 
 
-_Fact = _Touch | Value  # Or an mbarrier on which the role has arrived, with no wait since.
+@dataclass(frozen=True)
+class _Waited:
+    """Some group may not yet have seen the last phase that the role waited for."""
+
+    barrier: Value
+
+
+_Fact = _Touch | _Waited | Value  # Or an mbarrier on which the role has arrived, in a phase that may not be over.
 _Facts = frozenset[_Fact]
 
 
@@ -75,7 +83,14 @@ class _Flow(ForwardFlow[_Fact]):
             for op in touches
             if op.kind in (control.for_, control.while_)
         }
-        self.meets: dict[Op, bool] = {}
+        self._plan, self.meets = plan, dict[Op, bool]()
+        # With no other arrivals, only a wait of this role can keep a phase from ending twice unseen. So where the
+        # unsplit kernel is right, any wait between two arrivals outlasts the first one's phase.
+        self._shared_barriers = {
+            barriers.declaration_of(barrier)
+            for op in plan.split.ops
+            if (barrier := arrival_of(op)) and (not plan.split.owns(op) or _is_in_peer(barrier))
+        }
 
     def step(self, op: Op, facts: _Facts) -> _Facts:
         if op not in self._touches:
@@ -87,6 +102,7 @@ class _Flow(ForwardFlow[_Fact]):
         self.meets[op] = (
             any(isinstance(effect, Publish) and effect.to_grid for effect in effects)  # It speaks for all groups.
             or not facts.isdisjoint(arrivals)
+            or not facts.isdisjoint(map(_Waited, self._ended_by_first(op)))
             or any(fact.conflicts(touch) for touch in coming for fact in facts if isinstance(fact, _Touch))
         )
         if self.meets[op]:
@@ -96,9 +112,16 @@ class _Flow(ForwardFlow[_Fact]):
                 ended = (fact for fact in facts if isinstance(fact, _Touch) and fact.unit is effect.unit)
                 facts |= {replace(touch, unit=Unit.THREADS) for touch in ended}
             elif isinstance(effect, Observe):
-                facts = frozenset(fact for fact in facts if isinstance(fact, _Touch))
+                unsure = self._shared_barriers - {effect.barrier}
+                facts = frozenset(fact for fact in facts if not isinstance(fact, Value) or fact in unsure)
+                facts |= {_Waited(effect.barrier)}
         # Every group waits for itself for what ends on a barrier.
         return facts.union(arrivals, (touch for touch in touches if not touch.unit.ends_on_barrier))
+
+    def _ended_by_first(self, op: Op) -> list[Value]:
+        """The barriers whose phase `op` may end with no part for the other groups: by its bytes alone."""
+        alone = op not in self._plan.cuts.ops and arrival_of(op) is None
+        return [effect.barrier for effect in op.effects() if alone and isinstance(effect, Advance)]
 
     def repeat(self, loop: Op, facts: _Facts) -> _Facts:
         for region in loop.regions:
@@ -113,6 +136,10 @@ def find_meetings(plan: Plan) -> Meetings:
         op for op in flow.meets if op.kind is sync.memory_fence or (op.kind is access.atomic and access.holds_group(op))
     )
     return Meetings(frozenset(op for op, meets in flow.meets.items() if meets), frozenset(acquires))
+
+
+def _is_in_peer(barrier: Value) -> bool:
+    return barrier.type_as(BarrierType).kind is BarrierKind.PEER
 
 
 def _touches(plan: Plan, op: Op) -> Iterator[_Touch]:

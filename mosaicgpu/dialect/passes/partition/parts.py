@@ -95,7 +95,9 @@ def emit_part(
     elif op.kind is descriptors.descriptor:
         attributes["block"] = buffer_part(op["block"], axis, part.count)
     elif op.kind is tma.store and len(operands) == 4 and axis == 0:
-        operands[3] = site.moved(operands[3], -start)  # `rows`, which may be negative or beyond the part.
+        # `rows` may end before or beyond the part, and must not wrap.
+        zero = site.emit(arithmetic.constant, value=0, dtype=operands[3].array.dtype).result
+        operands[3] = site.moved(site.emit(arithmetic.maximum, operands[3], zero).result, -start)
     elif op.kind is debug.assert_ and start:
         attributes["message"] += f" (add {start} to the index along axis {axis})"
     else:

@@ -86,10 +86,11 @@ def forms_of(op: Op, dimension: Dimension | None) -> tuple[tuple[Form, ...], tup
     return dimension.operands, dimension.results
 
 
-def plan_split(split: Split, axis: int) -> Plan:
-    """A buffer of which the groups use parts is divided if all its uses allow that. Otherwise they take slices."""
+def plan_split(split: Split, axis: int, *, divide: bool) -> Plan:
+    """With `divide`, a buffer of which the groups use parts is divided if all its uses allow that. Otherwise they take
+    slices of it."""
     plan, tried = Plan(Cuts.of_products(split, axis)), set[object]()
-    while wanted := _wanted_buffers(plan, tried):
+    while divide and (wanted := _wanted_buffers(plan, tried)):
         cuts = plan.cuts
         for storage, along in wanted.items():
             with contextlib.suppress(KernelError):
