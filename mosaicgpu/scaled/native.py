@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+
 from mosaicgpu import tcgen05
 from mosaicgpu.dialect.types import Space
 from mosaicgpu.dtypes import E2M1, E4M3, E5M2, E8M0, F32, I8, DType
@@ -21,11 +24,13 @@ from mosaicgpu.layouts.views import bitcast_view
 from mosaicgpu.scaled.operands import BLOCK, BLOCKS, LEAST_EXPONENT, Matrix, Operand, hardware_codes, in_layout
 from mosaicgpu.targets import WARPGROUP_WARPS
 
-MAX_COLUMNS = 256
+# One product is cut down to these, which bounds the memory that it keeps for the whole kernel.
+MAX_COLUMNS, MAX_DEPTH = 128, 256
 
 
 def has_native_product(a: Operand, b: Operand) -> bool:
-    if "tcgen05" not in scope().launch.target.features or scope().warps % WARPGROUP_WARPS:
+    group = scope()
+    if "tcgen05" not in group.launch.target.features or group.warps % WARPGROUP_WARPS or group.awaits_split:
         return False
     if a.is_nvfp4 or b.is_nvfp4:
         return all(x.data.dtype == E2M1 and (x.is_nvfp4 or x.scale is None) for x in (a, b))
@@ -40,17 +45,29 @@ def lacks_scales(a: Operand, b: Operand) -> Value | None:
 
 
 def native_product(a: Operand, b: Operand, layout: Layout) -> Value:
-    m, n = a.data.shape[0], b.data.shape[0]
-    if m > LANES:
-        return concatenate([native_product(rows, b, layout) for rows in _cut(a, LANES)], 0, layout=layout)
-    if n > MAX_COLUMNS:
-        return concatenate([native_product(a, rows, layout) for rows in _cut(b, MAX_COLUMNS)], 1, layout=layout)
+    def band(rows: Operand) -> Value:
+        tiles = [_tile_product(rows, columns, layout) for columns in b.cut(0, MAX_COLUMNS)]
+        return concatenate(tiles, 1, layout=restricted(layout, (rows.data.shape[0], b.data.shape[0])))
+
+    return concatenate([band(rows) for rows in a.cut(0, LANES)], 0, layout=layout)
+
+
+def _tile_product(a: Operand, b: Operand, layout: Layout) -> Value:
+    total = functools.reduce(operator.add, map(_multiply, a.cut(1, MAX_DEPTH), b.cut(1, MAX_DEPTH)))
+    shape = a.data.shape[0], b.data.shape[0]
+    return total[: shape[0]].to_layout(restricted(layout, shape))
+
+
+def _multiply(a: Operand, b: Operand) -> Value:
+    """Gives 128 rows, with zeros after those of a."""
+    n = b.data.shape[0]
     scale_type, types = E4M3 if a.is_nvfp4 or b.is_nvfp4 else E8M0, {a.data.dtype, b.data.dtype}
     k = _round_up(a.data.shape[1], 2 * BLOCK if types == {E2M1} else BLOCK)
     sides = ("a", a, LANES), ("b", b, n)
     left, right = (_in_shared(side, x.data, (rows, k), mixed=types != {E2M1}) for side, x, rows in sides)
     scales = [_staged_scales(side, x, (rows, k // BLOCKS[scale_type]), scale_type) for side, x, rows in sides]
-    sums = once_for_group(("sums", n), lambda: tmem(TensorBuffer((LANES, n), F32), name="scaled_dot sums"))
+    cells = TensorBuffer((LANES, 1 << (n - 1).bit_length()), F32)
+    sums = once_for_group(cells, lambda: tmem(cells, name="scaled_dot sums")).at[:, :n]
     done = once_for_group("scaled_dot barrier", lambda: Barrier(name="scaled_dot done"))
 
     # These are part of the op, so they are here with `auto_barriers=False` too.
@@ -58,19 +75,15 @@ def native_product(a: Operand, b: Operand, layout: Layout) -> Value:
     tcgen05.fence_before_sync()
     sync_threads()
     tcgen05.fence_after_sync()
-    for tile, cells in scales:
-        tcgen05.copy(tile, cells)
+    for ends in scales:
+        tcgen05.copy(*ends)
     blocks = k // BLOCKS[scale_type]
-    a_scale, b_scale = (cells.at[:rows, :blocks] for (_, cells), rows in zip(scales, (LANES, n), strict=True))
+    a_scale, b_scale = (copied.at[:rows, :blocks] for (_, copied), rows in zip(scales, (LANES, n), strict=True))
     tcgen05.mma(sums, left, right.T, accumulate=False, a_scale=a_scale, b_scale=b_scale)
     tcgen05.commit(done)
     done.wait()
     tcgen05.fence_after_sync()
-    return sums.load(tcgen05.layout(sums, "16x256b"))[:m].to_layout(restricted(layout, (m, n)))
-
-
-def _cut(operand: Operand, rows: int) -> list[Operand]:
-    return [operand.rows(first, first + rows) for first in range(0, operand.data.shape[0], rows)]
+    return sums.load(tcgen05.layout(sums, "16x256b"))
 
 
 def _in_shared(side: str, data: Matrix, shape: tuple[int, int], *, mixed: bool) -> Ref:

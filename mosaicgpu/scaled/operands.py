@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -35,9 +36,15 @@ class Operand:
     def is_mxfp4(self) -> bool:
         return self.data.dtype == E2M1 and self.scale is not None and not self.is_nvfp4
 
-    def rows(self, start: int, stop: int) -> Operand:
-        scale = None if self.scale is None else part(self.scale, slice(start, stop))
-        return Operand(part(self.data, slice(start, stop)), scale)
+    def cut(self, axis: int, size: int) -> Iterator[Operand]:
+        """Parts of up to `size` along an axis of the data."""
+
+        def piece(matrix: Matrix, first: int) -> Matrix:
+            each = self.data.shape[axis] // matrix.shape[axis]
+            return part(matrix, *[slice(None)] * axis, slice(first // each, (first + size) // each))
+
+        for first in range(0, self.data.shape[axis], size):
+            yield Operand(piece(self.data, first), None if self.scale is None else piece(self.scale, first))
 
 
 def part(matrix: Matrix, *index: slice) -> Matrix:

@@ -128,7 +128,6 @@ def test_blackwell_uses_its_scaled_mma_where_it_has_one(types, scales, shape, ki
         (48, 40, {"warps": 1}),
         (16, 8, {"warps": 12}),
         (192, 8, {"warps": 8}),
-        (16, 288, {}),
         (32, 32, {"times": 4, "rolled": True}),
         (32, 32, {"times": 4, "rolled": True, "auto_barriers": False}),
     ],
@@ -156,8 +155,11 @@ def test_copies_of_a_role_add_to_accumulators_of_their_own_layout(arch):
     assert_product(found, a, a_scale, b, b_scale, acc)
 
 
-@pytest.mark.parametrize(("types", "m"), [(("e2m1", "bf16"), 128), (("e4m3", "e5m2"), 16)])
-def test_a_role_with_groups_splits_it_along_m_or_n(types, m):
+@pytest.mark.parametrize(
+    ("types", "m", "arch"),
+    [(("e2m1", "bf16"), 128, "sm_90a"), pytest.param(("e4m3", "e5m2"), 16, "sm_100a", marks=pytest.mark.blackwell)],
+)
+def test_a_role_with_groups_splits_it_along_m_or_n(types, m, arch):
     operands = *operand(m, 64, types[0], "e8m0", 0), *operand(64, 64, types[1], "i8", 1)
 
     def body(a, a_scale, b, b_scale, out):
@@ -167,4 +169,10 @@ def test_a_role_with_groups_splits_it_along_m_or_n(types, m):
 
         mg.specialize(multiply)
 
-    assert_product(run(body, spec((m, 64)), *operands, warps=8), *operands)
+    assert_product(run(body, spec((m, 64)), *operands, warps=8, arch=arch), *operands)
+
+
+@pytest.mark.blackwell
+@pytest.mark.parametrize(("n", "k", "scale"), [(504, 32, "e8m0"), (8, 2080, "u8")])
+def test_blackwell_keeps_little_memory_for_a_wide_or_long_product(n, k, scale):
+    check(("e4m3", "e4m3"), 16, n, k, scale, arch="sm_100a")
