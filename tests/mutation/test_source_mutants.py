@@ -50,7 +50,7 @@ MISTAKES = {
         "both panels use one buffer": (change("panel % 2", "0"), [race("staged[0] =", STORE)]),
     },
     "library_one_panel": {
-        "the last store runs on": (change("1 if tile.n > PANEL else 0", "1"), [race("staged[panel % 2] =", STORE)]),
+        "the last store runs on": (change("1 if tile.n > width else 0", "1"), [race("staged[panel % 2] =", STORE)]),
     },
     "attention": {
         "the wait for the queries comes after their product": (
