@@ -55,8 +55,9 @@ def _square(size: int, dtype: Any) -> None:
         return jnp.dot(dequantised(*a), dequantised(*b).T, preferred_element_type=dtype)
 
     contenders: Contenders = {OURS: jax.jit(ours), "XLA": jax.jit(xla), "XLA with cuBLAS": through_cublas(xla, a, b)}
+    wide = dequantised(*a), dequantised(*b).T
     for name, function in contenders.items():
-        error = product_error(function(a, b), dequantised(*a), dequantised(*b).T)
+        error = product_error(function(a, b), *wide)
         require(error <= max(SUM_ERROR, rounding_error(dtype)), f"{title}: {name} is wrong by {error:.1e}")
     print_row(title, median_seconds(contenders, (a, b), rounds=21), lambda seconds: f"{1e6 * seconds:.1f}")
     _print_way(ours, a, b)

@@ -11,6 +11,7 @@ import numpy as np
 import mosaicgpu as mg
 from mosaicgpu.kernels.blackwell_matmul import blackwell_matmul
 from mosaicgpu.kernels.hopper_matmul import hopper_matmul
+from mosaicgpu.kernels.padding import with_aligned_rows
 from mosaicgpu.kernels.tiling import Tiling
 
 ROW_MULTIPLE = 8  # TMA needs strides that are multiples of 16 bytes.
@@ -53,12 +54,7 @@ def product(
         return jnp.zeros(out.shape, out.dtype)
     padded = jax.ShapeDtypeStruct((m, n + -n % ROW_MULTIPLE), out.dtype)
     kernel = blackwell_matmul if on_blackwell else hopper_matmul
-    return kernel(_aligned(a), _aligned(b), padded, transpose_a, transpose_b, tiling, arch)[:, :n]
-
-
-def _aligned(x: jax.Array) -> jax.Array:
-    missing = -x.shape[1] % ROW_MULTIPLE
-    return jnp.pad(x, ((0, 0), (0, missing))) if missing else x
+    return kernel(with_aligned_rows(a), with_aligned_rows(b), padded, transpose_a, transpose_b, tiling, arch)[:, :n]
 
 
 def choose_tiling(m: int, n: int, multiprocessors: int, *, splits_b: bool = False) -> Tiling:

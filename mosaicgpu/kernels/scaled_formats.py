@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 import mosaicgpu as mg
+from mosaicgpu.kernels.padding import element_bits, with_aligned_rows
 
 E2M1, E4M3, E5M2, E8M0 = map(jnp.dtype, ("float4_e2m1fn", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"))
 BF16, F16, F32 = map(jnp.dtype, ("bfloat16", "float16", "float32"))
 NARROW_TYPES = (E4M3, E5M2, E2M1)
 SCALE_TYPES = (E8M0, jnp.uint8, jnp.int8)
-GRANULE = 16  # TMA needs strides and starts that are multiples of this many bytes.
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Scaled:
 
     @property
     def bits(self) -> int:
-        return _bits(self.data.dtype)
+        return element_bits(self.data)
 
     @property
     def is_nvfp4(self) -> bool:
@@ -56,7 +55,8 @@ class Scaled:
 
     def aligned(self) -> Scaled:
         """With zeros after each stored row, up to a length that TMA can address."""
-        return replace(self, data=_aligned(self.data), scale=None if self.scale is None else _aligned(self.scale))
+        scale = None if self.scale is None else with_aligned_rows(self.scale)
+        return replace(self, data=with_aligned_rows(self.data), scale=scale)
 
 
 def checked(name: str, data: jax.Array, scale: jax.Array | None, k_major: bool) -> Scaled:
@@ -88,15 +88,3 @@ def has_scaled_mma(a: Scaled, b: Scaled, arch: str | None) -> bool:
 
 def shown(array: jax.Array) -> str:
     return f"{array.dtype.name}{list(array.shape)}"
-
-
-def _bits(dtype: Any) -> int:
-    return 4 if dtype == E2M1 else 8 * dtype.itemsize
-
-
-def _aligned(x: jax.Array) -> jax.Array:
-    bits = _bits(x.dtype)
-    if not (missing := -x.shape[1] % (8 * GRANULE // bits)):
-        return x
-    codes = jax.lax.bitcast_convert_type(x, jnp.dtype(f"uint{bits}"))  # e8m0 has no zero to pad with.
-    return jax.lax.bitcast_convert_type(jnp.pad(codes, ((0, 0), (0, missing))), x.dtype)

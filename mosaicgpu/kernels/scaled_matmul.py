@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.scaled_formats import GRANULE, Scaled, has_scaled_mma
+from mosaicgpu.kernels.padding import GRANULE
+from mosaicgpu.kernels.scaled_formats import Scaled, has_scaled_mma
 from mosaicgpu.kernels.scaled_tiling import ScaledTiling
-from mosaicgpu.kernels.tiling import logical
+from mosaicgpu.kernels.tiling import logical, operand_buffer
 
 
 def scaled_matmul(
@@ -84,7 +85,7 @@ def scaled_matmul(
 
 
 def _buffers(x: Scaled, rows: int, k: int) -> list[mg.Buffer]:
-    data = mg.Buffer.swizzled((rows, k) if x.k_major else (k, rows), x.data.dtype)
+    data = operand_buffer(rows, k, x.data.dtype, not x.k_major)
     return [data] if x.scale is None else [data, mg.Buffer((rows, GRANULE), x.scale.dtype)]
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.scaled_formats import GRANULE, Scaled, has_scaled_mma
+from mosaicgpu.kernels.padding import GRANULE
+from mosaicgpu.kernels.scaled_formats import Scaled, has_scaled_mma
 
 WARPS = 4  # That multiply, in a block.
 MAX_ROWS, MAX_COLUMNS = 128, 64
@@ -21,8 +22,12 @@ class ScaledTiling:
     k: int
     stages: int
     groups: int  # Each multiplies its own part of a tile's K.
-    warps: int  # Of one group.
     blocks: int  # The most that run at once.
+
+    @property
+    def warps(self) -> int:
+        """Of one group."""
+        return WARPS // self.groups
 
 
 def choose_tiling(a: Scaled, b: Scaled, arch: str | None) -> ScaledTiling:
@@ -30,22 +35,21 @@ def choose_tiling(a: Scaled, b: Scaled, arch: str | None) -> ScaledTiling:
     # Where the rows are innermost, a tile needs 32 bytes of them to be swizzled.
     m_step, n_step = (least if x.k_major else 256 // x.bits for x, least in ((a, 16), (b, 8)))
     n, blocks = min(MAX_COLUMNS, max(n_step, 1 << (b.rows - 1).bit_length())), 2 * mg.multiprocessor_count(arch)
-    if has_scaled_mma(a, b, arch):
+    if native := has_scaled_mma(a, b, arch):
         m, groups = MAX_ROWS, 1
     elif n == MAX_COLUMNS:
         m, groups = MAX_ROWS if a.rows > MAX_ROWS // 2 else MAX_ROWS // 2, 1
     else:
         rounds = mg.cdiv(a.rows, blocks * min(MAX_ROWS, WARP_SUMS // n))
-        share = max(
-            mg.cdiv(a.rows, blocks * rounds), min(a.rows, 2 * n)
-        )  # With fewer rows, b would be most of the load.
+        # With under 2 n rows, b would be most of the load.
+        share = max(mg.cdiv(a.rows, blocks * rounds), min(a.rows, 2 * n))
         m, groups = m_step * mg.cdiv(share, m_step), WARPS
 
     def stages(k: int) -> int:
         return min(4, RING_BYTES // (k * (m * a.bits + n * b.bits) // 8 + GRANULE * (m + n)))
 
     # Each scaled MMA is waited for, so its steps are longer.
-    k, work = max(64, 32 * groups), STEP_WORK * (4 if has_scaled_mma(a, b, arch) else 1)
+    k, work = max(64, 32 * groups), STEP_WORK * (4 if native else 1)
     while k < min(a.k, GRANULE * a.block, GRANULE * b.block) and 2 * k * m * n < work and stages(2 * k) > 1:
         k *= 2
-    return ScaledTiling(m, n, k, stages(k), groups, WARPS // groups, blocks)
+    return ScaledTiling(m, n, k, stages(k), groups, blocks)

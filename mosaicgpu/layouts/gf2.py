@@ -80,6 +80,10 @@ def power_of_two_factor(n: int) -> int:
     return n & -n
 
 
+def round_up(n: int, step: int) -> int:
+    return n + -n % step
+
+
 class Subspace:
     """A span that grows vector by vector, and can say which of them sum to a given one."""
 

@@ -17,6 +17,7 @@ from mosaicgpu.language.sync import async_fence, sync_threads
 from mosaicgpu.language.tracing import once_for_group, scope
 from mosaicgpu.language.values import Value
 from mosaicgpu.layouts import Buffer, Layout, TensorBuffer
+from mosaicgpu.layouts.gf2 import power_of_two_factor, round_up
 from mosaicgpu.layouts.operands import is_k_major, plan_operand
 from mosaicgpu.layouts.register import restricted
 from mosaicgpu.layouts.tensor_memory import CELL_BYTES, LANES, SCALE_ROWS
@@ -62,10 +63,10 @@ def _multiply(a: Operand, b: Operand) -> Value:
     """Gives 128 rows, with zeros after those of a."""
     n = b.data.shape[0]
     scale_type, types = E4M3 if a.is_nvfp4 or b.is_nvfp4 else E8M0, {a.data.dtype, b.data.dtype}
-    k = _round_up(a.data.shape[1], 2 * BLOCK if types == {E2M1} else BLOCK)
-    sides = ("a", a, LANES), ("b", b, n)
+    k = round_up(a.data.shape[1], 2 * BLOCK if types == {E2M1} else BLOCK)
+    sides, blocks = (("a", a, LANES), ("b", b, n)), k // BLOCKS[scale_type]
     left, right = (_in_shared(side, x.data, (rows, k), mixed=types != {E2M1}) for side, x, rows in sides)
-    scales = [_staged_scales(side, x, (rows, k // BLOCKS[scale_type]), scale_type) for side, x, rows in sides]
+    scales = [_staged_scales(side, x, (rows, blocks), scale_type) for side, x, rows in sides]
     cells = TensorBuffer((LANES, 1 << (n - 1).bit_length()), F32)
     sums = once_for_group(cells, lambda: tmem(cells, name="scaled_dot sums")).at[:, :n]
     done = once_for_group("scaled_dot barrier", lambda: Barrier(name="scaled_dot done"))
@@ -77,7 +78,6 @@ def _multiply(a: Operand, b: Operand) -> Value:
     tcgen05.fence_after_sync()
     for ends in scales:
         tcgen05.copy(*ends)
-    blocks = k // BLOCKS[scale_type]
     a_scale, b_scale = (copied.at[:rows, :blocks] for (_, copied), rows in zip(scales, (LANES, n), strict=True))
     tcgen05.mma(sums, left, right.T, accumulate=False, a_scale=a_scale, b_scale=b_scale)
     tcgen05.commit(done)
@@ -96,7 +96,8 @@ def _in_shared(side: str, data: Matrix, shape: tuple[int, int], *, mixed: bool) 
     tile = _padded_tile(f"scaled_dot {side}", buffer, data.shape, None if data.shape == shape else 0)
     if spread:  # Beside an 8-bit operand, every 16 elements take 16 bytes.
         tile = tile.reshape(rows, -1, 2, 16).at[:, :, 0].reshape(shape)
-    tile[: data.shape[0], : data.shape[1]] = in_layout(data, Layout.strided(data.shape, 16, _spread_warps()))
+    runs = Layout.strided(data.shape, 16, power_of_two_factor(scope().warps))
+    tile[: data.shape[0], : data.shape[1]] = in_layout(data, runs)
     return tile
 
 
@@ -113,7 +114,7 @@ def _is_readable(ref: Ref) -> bool:
 
 def _staged_scales(side: str, operand: Operand, shape: tuple[int, int], dtype: DType) -> tuple[Ref, Ref]:
     """Shared memory that holds the scales, with ones around them, and the tensor memory to copy it to."""
-    name, padded = f"scaled_dot {side}_scale", (_round_up(shape[0], SCALE_ROWS), _round_up(shape[1], CELL_BYTES))
+    name, padded = f"scaled_dot {side}_scale", (round_up(shape[0], SCALE_ROWS), round_up(shape[1], CELL_BYTES))
     used = (0, 0) if operand.scale is None else operand.scale.shape
     tile = _padded_tile(name, Buffer.scales(padded, dtype), used, None if used == padded else 1)
     if operand.scale is not None:
@@ -133,11 +134,3 @@ def _padded_tile(name: str, buffer: Buffer, used: tuple[int, ...], padding: int 
         return tile
 
     return once_for_group((name, buffer, used, padding), allocate)
-
-
-def _spread_warps() -> int:
-    return scope().warps & -scope().warps
-
-
-def _round_up(n: int, step: int) -> int:
-    return n + -n % step

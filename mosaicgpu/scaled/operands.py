@@ -11,6 +11,7 @@ from mosaicgpu.errors import KernelError
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.values import Value
 from mosaicgpu.layouts import Layout
+from mosaicgpu.layouts.fragments import COLUMNS, ROWS
 from mosaicgpu.scaled.powers import BIAS
 
 Matrix: TypeAlias = Ref | Value
@@ -73,7 +74,7 @@ def checked_operands(a: Any, a_scale: Any, b: Any, b_scale: Any) -> tuple[Operan
             f"The inner dimensions of `a` and `b` must be equal, but they are {shown(a)} and {shown(b)}.",
             hint="`a` is [M,K] and `b` is [K,N]. Pass `.T` for one that is stored transposed.",
         )
-    sizes = ("M", "rows of `a`", a.shape[0], 16), ("N", "columns of `b`", b.shape[1], 8)
+    sizes = ("M", "rows of `a`", a.shape[0], ROWS), ("N", "columns of `b`", b.shape[1], COLUMNS)
     for letter, what, extent, step in (*sizes, ("K", "columns of `a`", a.shape[1], BLOCK)):
         if not extent or extent % step:
             raise KernelError(f"{letter}, the {what}, must be a positive multiple of {step}, but it is {extent}.")

@@ -15,6 +15,18 @@ def tiles():
     return mg.smem(mg.Buffer.swizzled(A.shape, f16)), mg.smem(mg.Buffer.swizzled(B.shape, f16))
 
 
+def consumer(a_tile, b_tile, full, empty, out):
+    @mg.role(groups=2)
+    def work():
+        @mg.loop(3)
+        def _(step):
+            full.wait()
+            out[step] = multiplied(a_tile, b_tile)
+            empty.arrive()
+
+    return work
+
+
 def counts(kernel):
     return {op["name"]: op["arrivals"] for op in ops(kernel, "barrier")}
 
@@ -35,15 +47,7 @@ def test_a_pipeline_on_the_authors_barriers(announced):
                 empty.arrive()
                 empty.wait()
 
-        @mg.role(groups=2)
-        def work():
-            @mg.loop(3)
-            def _(step):
-                full.wait()
-                out[step] = multiplied(a_tile, b_tile)
-                empty.arrive()
-
-        mg.specialize(load, work)
+        mg.specialize(load, consumer(a_tile, b_tile, full, empty, out))
 
     found, kernel = run_and_parse(body, spec((3, *C.shape)), A3, B3, warps=12)
     assert_same(found, product(A3, B3))
@@ -165,15 +169,7 @@ def test_the_only_role_that_arrives_needs_no_meeting():
                 mg.tma.load(b.at[step], b_tile, full)
                 empty.wait()
 
-        @mg.role(groups=2)
-        def work():
-            @mg.loop(3)
-            def _(step):
-                full.wait()
-                out[step] = multiplied(a_tile, b_tile)
-                empty.arrive()
-
-        mg.specialize(load, work)
+        mg.specialize(load, consumer(a_tile, b_tile, full, empty, out))
 
     found, kernel = run_and_parse(body, spec((3, *C.shape)), A3, B3, warps=12)
     assert_same(found, product(A3, B3))

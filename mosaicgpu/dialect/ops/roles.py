@@ -11,6 +11,7 @@ from mosaicgpu.dialect.ir import Kernel, Launch, Op, Region, Role, Scope, define
 from mosaicgpu.dialect.types import scalar_type
 from mosaicgpu.dtypes import I32
 from mosaicgpu.errors import KernelError, Location, ResourceError
+from mosaicgpu.layouts.gf2 import round_up
 from mosaicgpu.targets import WARP_LANES, WARPGROUP_WARPS
 
 REGISTER_STEP = 8
@@ -44,7 +45,7 @@ class Section:
 
     @property
     def end_warp(self) -> int:
-        return _round_up(self.seats[-1].end_warp, WARPGROUP_WARPS)
+        return round_up(self.seats[-1].end_warp, WARPGROUP_WARPS)
 
     @property
     def warps(self) -> int:
@@ -108,7 +109,7 @@ def ops_by_group(kernel: Kernel) -> Iterator[tuple[Op, Region, Op | None]]:
 
 def thread_registers(launch: Launch) -> int:
     """The most registers that each thread of the block can start with."""
-    threads = _round_up(launch.warps, WARPGROUP_WARPS) * WARP_LANES
+    threads = round_up(launch.warps, WARPGROUP_WARPS) * WARP_LANES
     return min(launch.target.registers // threads // REGISTER_STEP * REGISTER_STEP, MAX_LAUNCH_REGISTERS)
 
 
@@ -120,7 +121,7 @@ def launch_registers(kernel: Kernel, at_least: int) -> int | None:
     """The registers that each thread must start with for its roles' budgets to be met, if they state any."""
     totals = [sum((section.registers or 0) * section.warps for section in plan) for plan in role_plans(kernel)]
     average = -(-max(totals, default=0) // kernel.launch.warps)
-    return _round_up(max(average, at_least), REGISTER_STEP) if average else None
+    return round_up(max(average, at_least), REGISTER_STEP) if average else None
 
 
 def plan_roles(roles: Sequence[Role], launch: Launch) -> list[Section]:
@@ -129,16 +130,16 @@ def plan_roles(roles: Sequence[Role], launch: Launch) -> list[Section]:
     warp, barrier = 0, 1
     for role in roles:
         if role.warps % WARPGROUP_WARPS == 0:
-            warp = _round_up(warp, WARPGROUP_WARPS)
+            warp = round_up(warp, WARPGROUP_WARPS)
         if warp % WARPGROUP_WARPS == 0:
             groups.append([])
         groups[-1].append(Seat(role, warp, barrier))
         warp, barrier = groups[-1][-1].end_warp, groups[-1][-1].end_barrier
-    if not warp <= launch.warps <= _round_up(warp, WARPGROUP_WARPS):
+    if not warp <= launch.warps <= round_up(warp, WARPGROUP_WARPS):
         listed = ", ".join(f"`{role.name}` {role.seats} x {role.warps}" for role in roles)
         raise ResourceError(
             f"The roles take {warp} warps ({listed}), but the kernel has {launch.warps}.",
-            hint=f"give the kernel `warps={_round_up(warp, WARPGROUP_WARPS)}`.",
+            hint=f"give the kernel `warps={round_up(warp, WARPGROUP_WARPS)}`.",
         )
     if barrier > launch.target.named_barriers:
         raise ResourceError(f"The roles need {barrier} named barriers; a block has {launch.target.named_barriers}.")
@@ -166,7 +167,3 @@ def _with_budgets(sections: list[Section], launch: Launch) -> list[Section]:
         )
     share = min(spare // max(unstated, 1) // REGISTER_STEP * REGISTER_STEP, MAX_LAUNCH_REGISTERS)
     return [replace(section, registers=section.registers or share) for section in sections]
-
-
-def _round_up(n: int, step: int) -> int:
-    return -(-n // step) * step
