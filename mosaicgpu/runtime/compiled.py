@@ -7,7 +7,6 @@ import math
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops.debug import is_observable
-from mosaicgpu.dialect.passes.workspaces import list_workspaces
 from mosaicgpu.dialect.text.printer import to_text
 from mosaicgpu.errors import ResourceError
 from mosaicgpu.layouts.tensor_memory import COLUMNS
@@ -17,7 +16,7 @@ from mosaicgpu.nvvm.ptxas import Assembled, assemble, find_ptxas
 from mosaicgpu.runtime.collector import collector_paused
 from mosaicgpu.runtime.devices import default_gpu, target_of
 from mosaicgpu.runtime.ffi import call_attributes, occupancy
-from mosaicgpu.runtime.plan import LaunchPlan, PointerParam, TensorMapParam
+from mosaicgpu.runtime.planning import plan_launch
 from mosaicgpu.targets import WARP_LANES
 
 # A kernel defined inside a function is traced again on each eager call, to the same text.
@@ -121,31 +120,7 @@ def has_side_effects(compiled: CompiledKernel) -> bool:
 
 
 def custom_call_attributes(compiled: CompiledKernel, operands: int, results: int) -> dict[str, object]:
-    """The code and plan that a call carries. The CPU's call is assembled too, so that what it runs also compiles.
-
-    A call's operands end with the zeros for each workspace that needs them, and its results with the workspaces.
-    """
-    kernel, lowered, workspaces = compiled._kernel, compiled._lowered, list_workspaces(compiled._kernel)
-    zeros = sum(workspace.zeroed for workspace in workspaces)
-    pointers = [buffer + zeros * (buffer >= operands - zeros) for buffer in kernel.buffers]
-    pointers += range(operands + results - len(workspaces), operands + results)
-    owners = [*kernel.body.arguments, *(next(iter(workspace.owner.results), None) for workspace in workspaces)]
-    maps = (
-        TensorMapParam(
-            pointers[owners.index(m.tensor.buffer)],
-            m.tensor.dtype.name,
-            tuple(size.constant for size in m.tensor.shape),
-            tuple(stride.constant for stride in m.tensor.strides),
-            m.box,
-            m.swizzle.width,
-            m.tensor.offset or 0,
-            m.tensor.nan_fill,
-            m.swizzle.unit,
-        )
-        for m in lowered.tensor_maps
-    )
-    params: tuple[PointerParam | TensorMapParam, ...] = (*map(PointerParam, pointers), *maps)
-    launch, block = kernel.launch, (kernel.launch.warps * WARP_LANES, 1, 1)
-    plan = LaunchPlan(lowered.entry, launch.grid, block, launch.cluster, lowered.shared_bytes, params)
+    """The code and plan that a call carries. The CPU's call is assembled too, so that what it runs also compiles."""
+    plan = plan_launch(compiled._kernel, compiled._lowered, operands, results)
     cubin = compiled.cubin if find_ptxas() else None
-    return call_attributes(plan, ptx=compiled.ptx, cubin=cubin, symbols=lowered.symbols)
+    return call_attributes(plan, ptx=compiled.ptx, cubin=cubin, symbols=compiled._lowered.symbols)
