@@ -8,12 +8,13 @@ from mosaicgpu.errors import LayoutError
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.memory import MemoryLayout
-from mosaicgpu.layouts.register import LANE_BITS, Layout
+from mosaicgpu.layouts.register import Layout
 from mosaicgpu.layouts.transfer import Transfer, plan_transfer
 from mosaicgpu.layouts.transforms import Buffer, memory_layout
 
 BANK_BYTES = 4
-LINE_BYTES = 128  # One word of each of the 32 banks: what shared memory serves in one pass.
+BANKS = 32
+LINE_BYTES = BANKS * BANK_BYTES  # One word of each bank: what shared memory serves in one pass.
 
 
 def bank_conflicts(layout: Layout, buffer: Buffer) -> int:
@@ -35,12 +36,12 @@ def request_lanes(plan: Transfer, bits: int) -> tuple[Coord, ...]:
 
 def passes(plan: Transfer, memory: MemoryLayout) -> int:
     """The most distinct words that one request of `plan` needs from one bank."""
-    lanes, banks = request_lanes(plan, memory.bits), 1 << LANE_BITS
+    lanes = request_lanes(plan, memory.bits)
     if not _is_linear(memory):
         return _counted_passes(plan, memory, lanes)
     # Words share a bank when they differ by a vector in the kernel of the map from words to banks.
     words = [memory.swizzled(memory.offset(basis)) // (BANK_BYTES * memory.per_byte) for basis in lanes]
-    return 1 << gf2.rank([(word,) for word in words]) - gf2.rank([(word % banks,) for word in words])
+    return 1 << gf2.rank([(word,) for word in words]) - gf2.rank([(word % BANKS,) for word in words])
 
 
 def _is_linear(memory: MemoryLayout) -> bool:
@@ -58,6 +59,6 @@ def _counted_passes(plan: Transfer, memory: MemoryLayout, lanes: tuple[Coord, ..
         elements = np.moveaxis(requests[:, None] ^ together ^ corner, -1, 0)
         words = np.sort(memory.swizzled(memory.offset(list(elements))) // (BANK_BYTES * memory.per_byte))
         distinct = np.diff(words, prepend=-1) != 0
-        slots = np.arange(len(words))[:, None] << LANE_BITS | words % (1 << LANE_BITS)
+        slots = np.arange(len(words))[:, None] * BANKS + words % BANKS
         worst = max(worst, int(np.bincount(slots[distinct]).max()))
     return worst

@@ -15,6 +15,7 @@ from mosaicgpu.errors import LayoutError, static_int, static_ints
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.axes import insert_axes, normalize_axes, permutation
 from mosaicgpu.layouts.gf2 import Coord
+from mosaicgpu.layouts.inline import ShownAsPicture
 from mosaicgpu.targets import WARP_LANES, WARPGROUP_WARPS
 
 LANE_BITS = 5
@@ -23,7 +24,7 @@ MAX_BASES = 128
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Layout:
+class Layout(ShownAsPicture):
     """A linear map over GF(2) from register, lane and warp bits to the coordinates of a power-of-two tile.
 
     Each bit has a basis, and a thread's register holds the XOR of the bases of its set bits. A value larger than the

@@ -12,6 +12,7 @@ import numpy as np
 
 from mosaicgpu.dtypes import DType, bit_width, element_type, short_name
 from mosaicgpu.errors import LayoutError, ResourceError, static_int, static_ints
+from mosaicgpu.layouts.inline import ShownAsPicture
 from mosaicgpu.layouts.memory import Digit, MemoryLayout, Start, merged_digits
 
 LANES, COLUMNS, CELL_BYTES = 128, 512, 4
@@ -64,7 +65,7 @@ class TensorLayout(MemoryLayout):
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class TensorBuffer:
+class TensorBuffer(ShownAsPicture):
     """The type of a buffer in tensor memory: matrices of [M,N], one after the other along any leading axes.
 
     Each row has a lane. M is 128, or 64, which takes the first 16 lanes of each quarter. A matrix of 64 or 32 rows can

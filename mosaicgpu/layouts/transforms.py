@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from mosaicgpu.dtypes import DType, bit_width, describe, element_type
 from mosaicgpu.errors import LayoutError, static_int, static_ints
+from mosaicgpu.layouts.inline import ShownAsPicture
 from mosaicgpu.layouts.memory import SWIZZLE_ROWS, SWIZZLE_UNIT, WIDE_UNIT, MemoryLayout, merged_digits
 
 SWIZZLES = (128, 64, 32)
@@ -16,7 +17,7 @@ MAX_ALIGNMENT = SWIZZLE_ROWS * max(SWIZZLES)
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Tile:
+class Tile(ShownAsPicture):
     """Stores the trailing axes tile by tile: `Tile(r, c)` lays [R, C] out as [R/r, C/c, r, c]."""
 
     shape: tuple[int, ...]
@@ -29,7 +30,7 @@ class Tile:
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Transpose:
+class Transpose(ShownAsPicture):
     """Stores the axes, as earlier transforms left them, in another order: stored axis i is `axes[i]`."""
 
     axes: tuple[int, ...]
@@ -42,7 +43,7 @@ class Transpose:
 
 
 @dataclass(frozen=True, repr=False)
-class Swizzle:
+class Swizzle(ShownAsPicture):
     """Permutes the 16-byte units of each stored row of `width` bytes, so that a column spreads over all banks.
 
     A `unit` of 32 is for rows of 128 bytes on Blackwell, whose tensor cores read transposed float32 only in that form.
@@ -65,7 +66,7 @@ Transform: TypeAlias = Tile | Transpose | Swizzle
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Buffer:
+class Buffer(ShownAsPicture):
     """The type of a shared-memory buffer. Transforms apply in order, and never change its logical shape."""
 
     shape: tuple[int, ...]
