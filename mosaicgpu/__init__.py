@@ -47,6 +47,7 @@ from mosaicgpu.language.roles import role, specialize
 from mosaicgpu.language.sync import async_fence, cluster_arrive, cluster_wait, memory_fence, sync_cluster, sync_threads
 from mosaicgpu.language.values import Value, where
 from mosaicgpu.layouts import Buffer, Layout, Swizzle, TensorBuffer, Tile, Transpose, bank_conflicts
+from mosaicgpu.layouts.pictures import Picture, picture
 from mosaicgpu.runtime import ffi as _ffi
 from mosaicgpu.runtime.compiled import CompiledKernel
 from mosaicgpu.runtime.devices import multiprocessor_count, resolve_arch
@@ -65,6 +66,7 @@ __all__ = [
     "Layout",
     "LayoutError",
     "NamedBarrier",
+    "Picture",
     "RaceError",
     "Ref",
     "ResourceError",
@@ -119,6 +121,7 @@ __all__ = [
     "multiple_of",
     "multiprocessor_count",
     "optimization_barrier",
+    "picture",
     "print_layout",
     "reduce",
     "resolve_arch",

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from mosaicgpu.dialect.batch import Batch
 from mosaicgpu.dialect.types import ArrayType, RefType, Type
 from mosaicgpu.errors import KernelError, Location
 from mosaicgpu.targets import Target
@@ -163,6 +164,7 @@ class Kernel:
     body: Region
     buffers: tuple[int, ...]
     location: Location | None
+    batch: Batch = field(default_factory=Batch)
 
     @property
     def launch(self) -> Launch:

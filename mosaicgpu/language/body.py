@@ -19,27 +19,38 @@ from mosaicgpu.language.tracing import call_procedure, definition_of, here, name
 def trace_kernel(
     body: Callable[..., None],
     launch: ir.Launch,
-    inputs: Sequence[jax.ShapeDtypeStruct],
-    outputs: Sequence[jax.ShapeDtypeStruct],
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
     aliases: Mapping[int, int],
     *,
     auto_barriers: bool,
 ) -> ir.Kernel:
-    """An aliased input and its output are one argument, so that passes see that they are the same memory."""
+    """Each input and output is a tree of `jax.ShapeDtypeStruct`s, and `aliases` counts their leaves.
+
+    An aliased input and its output are one argument, so that passes see that they are the same memory.
+    """
     region, location = ir.Region(ir.Scope(launch)), definition_of(body) or here()
-    arrays, arguments = [*inputs, *outputs], {}
-    for buffer, (array, name) in enumerate(zip(arrays, _parameter_names(body, len(arrays)), strict=True)):
+    trees, first_output, arguments = [*inputs, *outputs], len(jax.tree.leaves(list(inputs))), {}
+    arrays, structure = jax.tree.flatten(trees)
+    for buffer, (array, name) in enumerate(zip(arrays, array_names(body, trees), strict=True)):
         if buffer not in aliases:
             dtype = element_type(array.dtype, f", which `{name}` has")
-            type = argument_type(tuple(array.shape), dtype, writable=buffer >= len(inputs))
+            type = argument_type(tuple(array.shape), dtype, writable=buffer >= first_output)
             arguments[buffer] = region.add_argument(type, location, name)
-    refs = [Ref(arguments[len(inputs) + aliases[i] if i in aliases else i]) for i in range(len(arrays))]
+    refs = [Ref(arguments[first_output + aliases[i] if i in aliases else i]) for i in range(len(arrays))]
     with tracing(region):
         takes = f"{len(inputs)} input and {len(outputs)} output refs"
-        call_procedure(body, f"The kernel `{name_of(body)}`", takes, *refs, hint="store results to the output refs.")
+        hint = "store results to the output refs."
+        call_procedure(body, f"The kernel `{name_of(body)}`", takes, *jax.tree.unflatten(structure, refs), hint=hint)
     kernel = ir.Kernel(name_of(body), region, tuple(arguments), location)
     finalize(kernel, auto_barriers=auto_barriers)
     return kernel
+
+
+def array_names(body: Any, trees: Sequence[Any]) -> list[str]:
+    """Each leaf as the body would spell it."""
+    named = zip(_parameter_names(body, len(trees)), trees, strict=True)
+    return [name + jax.tree_util.keystr(path) for name, tree in named for path, _ in jax.tree.leaves_with_path(tree)]
 
 
 def _parameter_names(body: Any, count: int) -> list[str]:

@@ -17,10 +17,14 @@ from mosaicgpu.layouts.transforms import MAX_ALIGNMENT
 from mosaicgpu.lowering import lifetime
 from mosaicgpu.lowering.addresses import Address
 from mosaicgpu.lowering.context import Context, Group, TensorMap
+from mosaicgpu.lowering.placement import Placement
 from mosaicgpu.lowering.symbols import describe
 from mosaicgpu.nvvm import threads
 from mosaicgpu.nvvm.emitter import Emitter, Parameter
 from mosaicgpu.targets import WARP_LANES, Target
+
+# Those that ptxas keeps for itself, such as WARP_SZ and A7, and those of the module's other symbols.
+_TAKEN_NAMES = re.compile(r"[A-Z\d_]+|function_name|inlined_at|shared_memory|vprintf|text\d+")
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Lowered:
     nvvm: str
     target: Target
     entry: str
+    grid: tuple[int, int, int]  # With the batch.
     tensor_maps: tuple[TensorMap, ...]
     shared_bytes: int
     tensor_columns: int
@@ -54,14 +59,18 @@ def lower(kernel: Kernel) -> Lowered:
     )
     e.at(kernel.location)
     thread = threads.special_register(e, "tid.x")
+    placement = Placement(e, kernel)
+    sizes = [argument.ref.memory.nbytes for argument in arguments] + [workspace.nbytes for workspace in workspaces]
+    arrays = [placement.own_array(pointer, nbytes) for pointer, nbytes in enumerate(sizes)]
     context = Context(
         kernel,
         e,
+        placement,
         allocate_shared(kernel),
         allocate_tensor(kernel),
         ring_uses(kernel),
         dict(zip(maps, e.arguments[len(pointers) :], strict=True)),
-        {workspace.owner: e.arguments[len(arguments) + i] for i, workspace in enumerate(workspaces)},
+        {workspace.owner: arrays[len(arguments) + i] for i, workspace in enumerate(workspaces)},
         number_named_barriers(kernel),
         {barrier for op in ops for barrier in peers.shared_barriers(op)},
         registers,
@@ -72,15 +81,15 @@ def lower(kernel: Kernel) -> Lowered:
     )
     reaches_peers = any(map(peers.reaches_peers, ops))
     lifetime.set_up(context, reaches_peers)
-    context.lower_region(kernel.body, [Address.of_array(e.arguments[i], a.ref) for i, a in enumerate(arguments)])
+    context.lower_region(kernel.body, [Address.of_array(arrays[i], a.ref) for i, a in enumerate(arguments)])
     e.at(kernel.location)
     lifetime.tear_down(context, reaches_peers)
     target = replace(launch.target, ptx_version=max(launch.target.ptx_version, e.ptx_version))
-    sizes = context.shared.nbytes, context.tensor.columns
-    return Lowered(e.finish(), target, entry, maps, *sizes, registers, describe(context, workspaces))
+    needs = context.shared.nbytes, context.tensor.columns, registers
+    return Lowered(e.finish(), target, entry, placement.launched_grid, maps, *needs, describe(context, workspaces))
 
 
 def _entry_name(name: str) -> str:
-    """A PTX identifier. The suffix keeps it clear of reserved words."""
+    """A PTX identifier, by which profilers show the kernel."""
     plain = re.sub(r"[^A-Za-z0-9_]+", "_", name)[:200].strip("_")
-    return f"{plain}_kernel" if plain[:1].isalpha() else f"kernel_{plain}"
+    return plain if plain[:1].isalpha() and not _TAKEN_NAMES.fullmatch(plain) else f"kernel_{plain}"

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from mosaicgpu.dialect.batch import item_stride
 from mosaicgpu.dialect.ir import Kernel, Value
 from mosaicgpu.dialect.ops import memory, roles
 from mosaicgpu.dialect.passes.requests import Allocation
@@ -19,12 +20,12 @@ from mosaicgpu.lowering.context import Context
 
 def describe(context: Context, workspaces: Sequence[Workspace]) -> dict[str, Any]:
     kernel, arguments = context.kernel, context.kernel.body.arguments
-    arrays = [*arguments, *(w.owner.result if w.owner.kind is memory.workspace else None for w in workspaces)]
+    arrays = enumerate(context.arrays)
     views, pointers = _overlays(kernel), [argument.name for argument in arguments] + [w.name for w in workspaces]
     return {
         "kernel": kernel.name,
         "params": pointers + [m.tensor.buffer.name for m in context.tensor_maps],
-        "elements": [array and {"shape": array.ref.shape, "bits": array.ref.memory.bits} for array in arrays],
+        "elements": [array and _items(array.ref.memory, kernel.batch.shape_of(i)) for i, array in arrays],
         "shared": [_buffer(allocation, views[owner]) for owner, allocation in context.shared.allocations.items()],
         "tensor": [_columns(allocation) for allocation in context.tensor.allocations.values()],
         "roles": _roles(kernel),
@@ -47,6 +48,14 @@ def _elements(layout: MemoryLayout) -> dict[str, Any]:
     ]
     swizzle = {"swizzle": layout.swizzle, "swizzle_unit": layout.swizzle_unit}
     return {"shape": layout.shape, "bits": layout.bits, "digits": digits, **swizzle}
+
+
+def _items(layout: MemoryLayout, batch: tuple[int, ...]) -> dict[str, Any]:
+    if not batch:
+        return {"shape": layout.shape, "bits": layout.bits}
+    stride = item_stride(layout.nbytes) * layout.per_byte
+    outer = [[(size, stride * math.prod(batch[axis + 1 :]))] for axis, size in enumerate(batch)]
+    return {"shape": (*batch, *layout.shape), "bits": layout.bits, "digits": [*outer, *layout.digits]}
 
 
 def _buffer(allocation: Allocation, views: list[dict[str, Any]]) -> dict[str, Any]:

@@ -36,6 +36,7 @@ class Strided:
 class Map:
     pointer: ir.Value
     empty: ir.Value | None = None  # Where this holds, all boxes are sent outside the tensor.
+    item: Integer | None = None  # The coordinate along a first axis that leads from one item of a batch to the next.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +68,7 @@ def coordinates(e: Emitter, tensor_map: Map, starts: Sequence[Integer], corner: 
     ]
     if tensor_map.empty is not None:
         placed[0] = e.word(e.builder.select(tensor_map.empty, I32(MAX_EXTENT), e.value(placed[0])))
-    return placed
+    return placed if tensor_map.item is None else [tensor_map.item, *placed]
 
 
 def make_map(context: Context, op: Op, tensor: Tensor, strided: Strided, box: Coord, swizzle: Swizzling) -> ir.Value:
@@ -95,8 +96,7 @@ def make_map(context: Context, op: Op, tensor: Tensor, strided: Strided, box: Co
 
 def _slot(context: Context, op: Op) -> ir.Value:
     e, table, grid = context.emitter, context.workspaces[op], context.kernel.launch.grid
-    places = (threads.special_register(e, f"ctaid.{axis}") for axis in "xyz")
-    block = sum(place * math.prod(grid[:axis]) for axis, place in enumerate(places))
+    block = sum(context.placement.block(axis) * math.prod(grid[:axis]) for axis in range(3))
     group = block * op.scope.copies + context.group.copy
     padding = e.word(e.builder.ptrtoint(table, I64)) * -1 & MAP_BYTES - 1
     return e.offset(table, e.word(e.value(group, I64)) * MAP_BYTES + padding)

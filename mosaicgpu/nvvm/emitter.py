@@ -226,6 +226,13 @@ class Emitter:
         self.builder.branch(after)
         self.builder.position_at_end(after)
 
+    def exit_if(self, condition: ir.Value) -> None:
+        leave, stay = self.block("exit"), self.block("stay")
+        self.builder.cbranch(condition, leave, stay)
+        self.builder.position_at_end(leave)
+        self.builder.ret_void()
+        self.builder.position_at_end(stay)
+
     def keep_rolled(self, back_edge: ir.Instruction) -> None:
         """Python loops unroll, so a device loop is one that its author wants kept."""
         back_edge.set_metadata("llvm.loop", self._no_unroll)

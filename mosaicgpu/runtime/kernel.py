@@ -15,11 +15,10 @@ from mosaicgpu.dialect.ir import Kernel, Launch
 from mosaicgpu.dialect.limits import check_launch
 from mosaicgpu.dialect.ops.debug import is_observable
 from mosaicgpu.dialect.passes.workspaces import list_workspaces
-from mosaicgpu.dtypes import describe, element_type
-from mosaicgpu.errors import KernelError, ResourceError, require_options, static_int, static_ints
+from mosaicgpu.errors import KernelError, ResourceError, require_options, static_int
 from mosaicgpu.language.body import trace_kernel
-from mosaicgpu.language.tracing import is_tracing, name_of
-from mosaicgpu.runtime import ffi
+from mosaicgpu.language.tracing import name_of
+from mosaicgpu.runtime import arguments, ffi
 from mosaicgpu.runtime.collector import collector_paused
 from mosaicgpu.runtime.compiled import CompiledKernel
 from mosaicgpu.runtime.devices import multiprocessor_count, resolve_target
@@ -44,35 +43,41 @@ def kernel(
     """Decorates a body, which gets input refs and then output refs, and gives a JAX function of the inputs.
 
     Args:
-        out_shape: A `jax.ShapeDtypeStruct`, or a tuple of them. The result has the same structure.
+        out_shape: A `jax.ShapeDtypeStruct`, or any tree of them. The result has the same structure. The body gets each
+            entry of a tuple or list as an argument, and any other tree as one, as it does each input.
         grid: How many blocks run the body, along up to three axes. With "resident", as many as can run at once.
+            With no blocks, or only empty outputs, nothing is traced or launched.
         cluster: How many blocks along each axis form a cluster. It must divide the grid.
         warps: The warps of each block.
         arch: "sm_90a" or "sm_100a". Left out, it is the GPU's, or "sm_90a" on the CPU.
-        input_output_aliases: Maps the index of an input to that of the output which starts as it, in place.
+        input_output_aliases: Maps the index of an input to that of the output which starts as it, in place. Both
+            count the arrays of the flattened trees.
         auto_barriers: Whether the compiler adds the barriers and fences that keep a group's accesses in order.
     """
     require_options(_body, "kernel")
-    leaves, structure = jax.tree.flatten(out_shape)
-    outputs = tuple(map(_output, leaves))
+    out_tree = arguments.output_types(out_shape)
+    outputs, structure = jax.tree.flatten(out_tree)
     if isinstance(grid, str) and grid != "resident":
         raise KernelError(f'`grid` is up to three integers, or "resident", but it is {grid!r}.')
-    blocks = None if isinstance(grid, str) else _three_axes(grid, "`grid`")
-    together = _three_axes(cluster, "`cluster`")
-    warps, aliases = static_int(warps, "`warps`", 1), _aliases(input_output_aliases, len(outputs))
+    blocks = None if isinstance(grid, str) else arguments.three_axes(grid, "`grid`", 0)
+    together = arguments.three_axes(cluster, "`cluster`", 1)
+    warps, aliases = static_int(warps, "`warps`", 1), arguments.parse_aliases(input_output_aliases, len(outputs))
     if arch is not None:
         target_named(arch)
 
     def decorate(body: Callable[..., None]) -> Callable[..., Any]:
-        def bind(*operands: Any) -> Any:
-            target, operands = resolve_target(arch), tuple(map(_as_array, operands))
-            inputs = [jax.ShapeDtypeStruct(operand.shape, operand.dtype) for operand in operands]
-            _check_aliases(aliases, inputs, outputs)
+        def bind(*trees: Any) -> Any:
+            target, trees = resolve_target(arch), jax.tree.map(arguments.as_array, trees)
+            operands, inputs = jax.tree.leaves(trees), jax.tree.map(arguments.type_of, trees)
+            arguments.check_aliases(aliases, jax.tree.leaves(inputs), outputs)
+            if arguments.has_nothing_to_do(blocks, outputs):
+                return arguments.untouched(operands, outputs or [_RECEIPT], aliases)
 
             def trace(blocks: tuple[int, int, int]) -> Kernel:
                 check_launch(launch := Launch(target, blocks, together, warps))
                 with collector_paused():
-                    return trace_kernel(body, launch, inputs, outputs, aliases, auto_barriers=bool(auto_barriers))
+                    written = arguments.as_arguments(out_tree)
+                    return trace_kernel(body, launch, inputs, written, aliases, auto_barriers=bool(auto_barriers))
 
             if blocks:
                 compiled = CompiledKernel(traced := trace(blocks))
@@ -80,14 +85,15 @@ def kernel(
                 traced, compiled = _trace_resident(trace, together, multiprocessor_count(arch))
             if not outputs and not is_observable(traced):
                 raise KernelError("`out_shape` needs at least one output, unless the kernel prints or asserts.")
-            return _launch(traced, compiled, list(operands), list(outputs or (_RECEIPT,)), dict(aliases))
+            with jax.named_scope(compiled.name):  # What JAX's profiler and the HLO call it.
+                return _launch(traced, compiled, operands, list(outputs or [_RECEIPT]), dict(aliases))
 
         bind.__name__ = name_of(body)
         jitted = jax.jit(bind, inline=True)
 
         @functools.wraps(body)
         def call(*operands: Any) -> Any:
-            _check_operands(operands)
+            arguments.check_operands(operands)
             with ffi.simulator_errors():
                 results = jitted(*operands)
                 first = results[0]
@@ -133,55 +139,3 @@ def _launch(
             operands.append(jnp.zeros(results[-1].shape, np.uint32))
     params = {"kernel": compiled, "outputs": tuple(results), "aliases": tuple(aliases.items())}
     return launch_p.bind(*operands, **params)[:kept]
-
-
-def _output(like: Any) -> jax.ShapeDtypeStruct:
-    if not (hasattr(like, "shape") and hasattr(like, "dtype")):
-        raise KernelError(f"`out_shape` must hold `jax.ShapeDtypeStruct(shape, dtype)`, but it holds {like!r}.")
-    dtype = element_type(like.dtype)
-    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-        raise KernelError(f"JAX has no {dtype.name} arrays while its 64-bit mode is off.")
-    return jax.ShapeDtypeStruct(static_ints(like.shape, "an output's shape", 0), dtype)
-
-
-def _as_array(operand: Any) -> jax.Array:
-    """In 64-bit mode too, a Python float means float32, as it does inside a kernel."""
-    array = jnp.asarray(operand)
-    return array.astype(np.float32) if array.weak_type and array.dtype == np.float64 else array
-
-
-def _three_axes(sizes: int | Sequence[int], what: str) -> tuple[int, int, int]:
-    x, y, z, *_ = (*(given := static_ints(sizes, what, 1)), 1, 1, 1)
-    if len(given) > 3:
-        raise KernelError(f"{what} has at most three axes, but it is {given}.")
-    return x, y, z
-
-
-def _aliases(given: Mapping[int, int] | None, outputs: int) -> dict[int, int]:
-    if given is not None and not isinstance(given, Mapping):
-        raise KernelError(f"`input_output_aliases` must be a dict from inputs to outputs, but it is {given!r}.")
-    aliases = {
-        static_int(i, "An input's index", 0): static_int(o, "An output's index", 0) for i, o in (given or {}).items()
-    }
-    if len(set(aliases.values()) & set(range(outputs))) < len(aliases):
-        raise KernelError(f"`input_output_aliases={aliases}` must name distinct outputs, of which there are {outputs}.")
-    return aliases
-
-
-def _check_aliases(
-    aliases: Mapping[int, int], inputs: Sequence[jax.ShapeDtypeStruct], outputs: Sequence[jax.ShapeDtypeStruct]
-) -> None:
-    for i, o in aliases.items():
-        if i >= len(inputs):
-            raise KernelError(f"`input_output_aliases` names input {i}, but there are {len(inputs)}.")
-        if inputs[i] != outputs[o]:
-            given, wanted = (describe(array.dtype, array.shape) for array in (inputs[i], outputs[o]))
-            raise KernelError(f"Input {i} is {given}, so it cannot be output {o}, which is {wanted}.")
-
-
-def _check_operands(operands: Sequence[Any]) -> None:
-    if is_tracing():
-        raise KernelError("A kernel cannot call another kernel.", hint="call the plain Python function that it wraps.")
-    for position, operand in enumerate(operands):
-        if not isinstance(operand, jax.Array | np.ndarray | np.generic | int | float):
-            raise KernelError(f"Argument {position} of a kernel must be an array, but it is {type(operand).__name__}.")

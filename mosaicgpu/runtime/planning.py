@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+
+from mosaicgpu.dialect.batch import item_stride
 from mosaicgpu.dialect.ir import Kernel
 from mosaicgpu.dialect.passes.workspaces import list_workspaces
 from mosaicgpu.lowering import Lowered
+from mosaicgpu.lowering.context import TensorMap
 from mosaicgpu.runtime.plan import LaunchPlan, PointerParam, TensorMapParam
 from mosaicgpu.targets import WARP_LANES
 
@@ -13,23 +18,24 @@ def plan_launch(kernel: Kernel, lowered: Lowered, operands: int, results: int) -
     """A call's operands end with the zeros for each workspace that needs them, and its results with the workspaces."""
     workspaces = list_workspaces(kernel)
     zeros = sum(workspace.zeroed for workspace in workspaces)
-    pointers = [buffer + zeros * (buffer >= operands - zeros) for buffer in kernel.buffers]
-    pointers += range(operands + results - len(workspaces), operands + results)
+    buffers = [buffer + zeros * (buffer >= operands - zeros) for buffer in kernel.buffers]
+    buffers += range(operands + results - len(workspaces), operands + results)
     owners = [*kernel.body.arguments, *(next(iter(workspace.owner.results), None) for workspace in workspaces)]
-    maps = (
-        TensorMapParam(
-            pointers[owners.index(m.tensor.buffer)],
-            m.tensor.dtype.name,
-            tuple(size.constant for size in m.tensor.shape),
-            tuple(stride.constant for stride in m.tensor.strides),
-            m.box,
-            m.swizzle.width,
-            m.tensor.offset or 0,
-            m.tensor.nan_fill,
-            m.swizzle.unit,
-        )
-        for m in lowered.tensor_maps
-    )
-    params: tuple[PointerParam | TensorMapParam, ...] = (*map(PointerParam, pointers), *maps)
+    params: list[PointerParam | TensorMapParam] = list(map(PointerParam, buffers))
+    for tensor_map in lowered.tensor_maps:
+        pointer = owners.index(tensor_map.tensor.buffer)
+        params.append(_map_param(tensor_map, buffers[pointer], kernel.batch.shape_of(pointer)))
     launch, block = kernel.launch, (kernel.launch.warps * WARP_LANES, 1, 1)
-    return LaunchPlan(lowered.entry, launch.grid, block, launch.cluster, lowered.shared_bytes, params)
+    return LaunchPlan(lowered.entry, lowered.grid, block, launch.cluster, lowered.shared_bytes, tuple(params))
+
+
+def _map_param(tensor_map: TensorMap, buffer: int, batch: tuple[int, ...]) -> TensorMapParam:
+    """The items of a batch are one more axis, so that each is still clipped at its own edges."""
+    tensor, swizzle = tensor_map.tensor, tensor_map.swizzle
+    shape, strides = (tuple(form.constant for form in forms) for forms in (tensor.shape, tensor.strides))
+    options = swizzle.width, tensor.offset or 0, tensor.nan_fill, swizzle.unit
+    one = TensorMapParam(buffer, tensor.dtype.name, shape, strides, tensor_map.box, *options)
+    if not batch:
+        return one
+    stride = item_stride(tensor.buffer.ref.memory.nbytes)
+    return replace(one, shape=(math.prod(batch), *shape), strides=(stride, *strides), box=(1, *one.box))

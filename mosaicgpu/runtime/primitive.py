@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import jax.extend
 from jax.interpreters import ad, batching, mlir
 
+from mosaicgpu.dtypes import is_float
 from mosaicgpu.errors import KernelError
 from mosaicgpu.runtime import ffi
+from mosaicgpu.runtime.batching import batch_launch
 from mosaicgpu.runtime.compiled import CompiledKernel, custom_call_attributes, has_side_effects
 from mosaicgpu.runtime.devices import default_gpu, requested_arch, target_of, wrong_card
+from mosaicgpu.runtime.effect import Observed
 from mosaicgpu.targets import target_named
 
 launch_p = jax.extend.core.Primitive("mosaicgpu_launch")
@@ -27,12 +30,6 @@ def _run(*operands: Any, **params: Any) -> Any:
         return jax.jit(functools.partial(launch_p.bind, **params))(*operands)
 
 
-@functools.cache
-def _side_effects() -> Any:
-    """The effect that JAX gives its own foreign calls, which keeps them from being dropped. It has no public name."""
-    return jax.make_jaxpr(jax.ffi.ffi_call(ffi.TARGET, (), has_side_effect=True))().effects
-
-
 @launch_p.def_effectful_abstract_eval
 def _results(
     *operands: Any, kernel: CompiledKernel, outputs: tuple[jax.ShapeDtypeStruct, ...], **params: Any
@@ -42,7 +39,7 @@ def _results(
     manual = jax.sharding.ManualAxisType(varying=varying)
     sharding = jax.sharding.NamedSharding(jax.sharding.get_abstract_mesh(), jax.sharding.PartitionSpec())
     results = [jax.core.ShapedArray(o.shape, o.dtype, sharding=sharding, manual_axis_type=manual) for o in outputs]
-    return results, _side_effects() if has_side_effects(kernel) else frozenset()
+    return results, frozenset([Observed()] * has_side_effects(kernel))
 
 
 def _lower(context: Any, *operands: Any, kernel: CompiledKernel, aliases: tuple[tuple[int, int], ...], **_: Any) -> Any:
@@ -58,16 +55,23 @@ def _lower_for_cuda(context: Any, *operands: Any, kernel: CompiledKernel, **para
     return _lower(context, *operands, kernel=kernel, **params)
 
 
-def _refuse(transformation: str, hint: str, *args: Any, kernel: CompiledKernel, **params: Any) -> NoReturn:
-    raise KernelError(f"The kernel `{kernel.name}` cannot be {transformation}.", hint=hint)
+def _differentiate(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+    """Integers have no derivative, so a kernel that gives nothing else needs no rule."""
+    kernel = params["kernel"]
+    if any(a.ref.writable and is_float(a.ref.dtype) for a in kernel._kernel.body.arguments):
+        raise KernelError(
+            f"The kernel `{kernel.name}` cannot be differentiated.",
+            related=[("It is defined here:", kernel._kernel.location)],
+            hint="give it a rule with `jax.custom_vjp` or `jax.custom_jvp`, or `jax.lax.stop_gradient` its inputs.",
+        )
+    results = launch_p.bind(*primals, **params)
+    return results, [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
 
 
 mlir.register_lowering(launch_p, _lower, platform="cpu")
 mlir.register_lowering(launch_p, _lower_for_cuda, platform="cuda")
-ad.primitive_jvps[launch_p] = functools.partial(_refuse, "differentiated", "give it a rule with `jax.custom_vjp`.")
-batching.primitive_batchers[launch_p] = functools.partial(
-    _refuse, "batched by `vmap`", "add a grid axis for the batch, or use `jax.lax.map`."
-)
+ad.primitive_jvps[launch_p] = _differentiate
+batching.primitive_batchers[launch_p] = functools.partial(batch_launch, launch_p.bind)
 
 
 def compile(function: Callable[..., Any], *arguments: Any, arch: str | None = None) -> list[CompiledKernel]:

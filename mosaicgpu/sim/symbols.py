@@ -31,12 +31,16 @@ class Elements(NamedTuple):
         offset = swizzled(offset, self.swizzle, self.swizzle_unit)
         address, item = offset * 8 // min(self.bits, 8), max(self.bits // 8, 1)
         row_major = [[(size, item * math.prod(self.shape[axis + 1 :]))] for axis, size in enumerate(self.shape)]
-        index = []
-        for digits in self.digits or row_major:
-            position = 0
-            for size, stride in reversed(digits):
-                position = position * size + (address // stride % size if size > 1 else 0)
-            index.append(position)
+        index = [0] * len(self.shape)
+        steps = [
+            (stride, size, axis, math.prod(inner for inner, _ in digits[:place]))
+            for axis, digits in enumerate(self.digits or row_major)
+            for place, (size, stride) in enumerate(digits)
+            if size > 1
+        ]
+        for stride, size, axis, weight in sorted(steps, reverse=True):  # Padding may follow any digit.
+            digit, address = divmod(address, stride)
+            index[axis] += digit % size * weight
         return f"element {index} of " if index else ""
 
 

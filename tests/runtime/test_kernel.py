@@ -1,11 +1,8 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import Mesh
-from jax.sharding import PartitionSpec as P
 
 import mosaicgpu as mg
 from mosaicgpu.nvvm import ptxas
@@ -45,8 +42,8 @@ def test_a_body_is_traced_once_for_each_type_of_argument():
 
 
 def test_scalar_arguments_and_several_results():
-    def body(x, scale, scaled, total):
-        scaled[...], total[...] = x[...] * scale[...], x[...].sum()
+    def body(x, scale, out):
+        out["scaled"][...], out["total"][...] = x[...] * scale[...], x[...].sum()
 
     for x64 in (False, True):
         with jax.enable_x64(x64):
@@ -60,31 +57,6 @@ def test_jax_can_look_for_nans():
         assert_same(increment(X), X + 1)
         with pytest.raises(FloatingPointError):
             increment(X * np.nan)
-
-
-def test_an_aliased_output_starts_as_its_input_and_leaves_the_callers_array_alone():
-    @mg.kernel(out_shape=spec((256,)), input_output_aliases={1: 0})
-    def add_to_half(other, x, out):
-        out[:128] = x[:128] + other[128:]
-
-    x = jnp.asarray(X)
-    before, after = jax.jit(lambda x: (x, add_to_half(x, x)))(x)
-    assert_same(after, np.concatenate([X[:128] + X[128:], X[128:]]))
-    assert_same(before, X)
-    assert_same(x, X)
-
-
-def test_shard_map_gives_every_shard(simulated):
-    mesh = Mesh(jax.devices("cpu")[:2], ("rows",))
-    sharded = jax.jit(jax.shard_map(increment, mesh=mesh, in_specs=P("rows"), out_specs=P("rows")))
-    assert_same(sharded(np.concatenate([X, -X])), np.concatenate([X + 1, 1 - X]))
-
-
-def test_transformations_with_no_rule_say_what_to_do():
-    with refused("custom_vjp"):
-        jax.grad(lambda x: increment(x).sum())(X)  # <-
-    with refused("cannot be batched"):
-        jax.vmap(increment)(np.stack([X, X]))  # <-
 
 
 def test_a_simulators_report_also_arrives_under_jit(simulated):
@@ -139,7 +111,9 @@ def test_kernels_run_without_ptxas(monkeypatch):
         _ = compiled(body, spec((256,)), X).cubin
 
 
-@pytest.mark.parametrize("text", ['a "quoted" \\ name; ret;\n.entry x() {', "größe $0 {0} %r1 // é\t", "7", "", "add"])
+@pytest.mark.parametrize(
+    "text", ['a "quoted" \\ name; ret;\n.entry x() {', "größe $0 {0} %r1 // é\t", "7", "", "add", "A7"]
+)
 def test_names_and_paths_stay_text(text):
     """The body is made by `exec`, in a file of that name."""
     source = (
@@ -165,7 +139,8 @@ def test_a_body_can_be_a_partial():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"grid": 0}, "at least 1"),
+        ({"grid": -1}, "at least 0"),
+        ({"cluster": 0}, "at least 1"),
         ({"grid": (1, 1, 1, 1)}, "at most three axes"),
         ({"grid": (1, 70000)}, "exceeds CUDA's limit"),
         ({"grid": 2.0}, "must be a Python integer"),
@@ -194,7 +169,7 @@ def closes_over(y):
     [
         (lambda: mg.kernel(add_one), r"write `@mg.kernel\(...\)`"),  # <-
         (lambda: increment(X.astype(np.complex64)), "'complex64', which `x` has"),  # <-
-        (lambda: increment([1, 2]), "must be an array"),  # <-
+        (lambda: increment([X, "1"]), "holds a str"),  # <-
         (lambda: run(lambda out: None, spec((1,)), X), "takes 1 input and 1 output refs"),  # <-
         (lambda: run(lambda x, out: x[...], spec((1,)), X), "store results to the output refs"),  # <-
         (lambda: run(lambda x, out: increment(x), spec((1,)), X), "cannot call another kernel"),  # <-
@@ -210,3 +185,15 @@ def test_bad_calls_are_refused(call, message):
 def test_a_kernel_for_another_card_is_refused():
     with pytest.raises(mg.TargetError, match="needs sm_100a"):
         run(add_one, spec((256,)), X, arch="sm_100a")
+
+
+@pytest.mark.parametrize(("name", "entry"), [("add", "add"), ("A7", "kernel_A7"), ("vprintf", "kernel_vprintf")])
+def test_profilers_see_the_kernels_own_name_unless_ptx_has_taken_it(name, entry):
+    def body(x, out):
+        mg.debug_print("{}", x[0])
+
+    body.__name__ = name
+    kernel = compiled(body, X, X)
+    assert f".entry {entry}(" in kernel.ptx
+    assert kernel.cubin
+    assert f"/{name}/" in jax.jit(mg.kernel(out_shape=X)(body)).lower(X).as_text(debug_info=True)

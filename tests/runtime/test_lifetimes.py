@@ -58,16 +58,29 @@ def test_a_first_call_inside_a_loop_and_later_calls_with_new_buffers(amount, opt
         assert_same(result, X + offset + 100 * amount)
 
 
-def test_an_exported_call_runs_in_a_new_process(tmp_path):
-    allowed = [jax.export.DisabledSafetyCheck.custom_call("mosaicgpu_launch")]
-    exported = jax.export.export(jax.jit(adder(5)), platforms=["cpu", "cuda"], disabled_checks=allowed)(X)
-    (tmp_path / "call").write_bytes(exported.serialize())
-    code = """
-import sys, jax, numpy, mosaicgpu
-call = jax.export.deserialize(bytearray(open(sys.argv[1], "rb").read())).call
-print(call(numpy.ones((8, 64), "float32")).sum())
+STORED = """
+import sys, jax, numpy, mosaicgpu as mg
+jax.config.update("jax_compilation_cache_dir", sys.argv[1] + "/cache")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+events = []
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
+x = numpy.ones((2, 8, 64), "float32")
+double = jax.jit(jax.vmap(mg.kernel(out_shape=x[0])(lambda x, out: out.store(2 * x[...]))))
+print(numpy.sum(numpy.asarray(double(x))), events.count("/jax/compilation_cache/cache_hits"))
+call = jax.export.deserialize(bytearray(open(sys.argv[1] + "/call", "rb").read())).call
+print(numpy.sum(numpy.asarray(call(x))))
 """
-    assert float(python(code, tmp_path / "call")[0]) == 6 * X.size
+
+
+def test_exported_calls_and_jaxs_persistent_cache_serve_new_processes(tmp_path):
+    positive = mg.kernel()(lambda x: mg.device_assert(x[...] > 0))
+    function = jax.jit(jax.vmap(lambda x: (positive(x), adder(5)(x))[1]))
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("mosaicgpu_launch")]
+    exported = jax.export.export(function, platforms=["cpu", "cuda"], disabled_checks=allowed)(spec((2, *X.shape)))
+    (tmp_path / "call").write_bytes(stored := exported.serialize())
+    assert b"'mosaicgpu.Observed'" in stored
+    for hits in (0, 1):
+        assert list(map(float, python(STORED, tmp_path))) == [4 * X.size, hits, 12 * X.size]
 
 
 def test_importing_starts_no_backend():

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mosaicgpu.dialect import ops  # noqa: F401  Importing them fills the table of kinds.
+from mosaicgpu.dialect.batch import Batch
 from mosaicgpu.dialect.builder import check_visible, make_op
 from mosaicgpu.dialect.ir import OP_KINDS, Kernel, Launch, OpKind, Region, Scope, Value
 from mosaicgpu.dialect.limits import Size, check_launch
@@ -101,7 +102,8 @@ class _Parser:
         self._bind(arguments, body.arguments, "mg.kernel takes")
         line.expect("{")
         line.end()
-        return Kernel(name, body, attributes["buffers"], self._blamed)
+        batch = Batch(attributes.get("batch", ()), attributes.get("batch_axes", ()))
+        return Kernel(name, body, attributes["buffers"], self._blamed, batch)
 
     def _argument(self) -> tuple[str, Type | None]:
         return self._line.take("a value", _VALUE), self._read.type() if self._line.skip(":") else None
@@ -202,7 +204,11 @@ def _launch(
     warps: int,
     names: tuple[str, ...],
     buffers: tuple[int, ...],
+    batch: tuple[int, ...] = (),
+    batch_axes: tuple[tuple[int, ...], ...] = (),
 ) -> Launch:
+    if len(batch_axes) != len(buffers) * bool(batch):
+        raise KernelError("A `batch` comes with `batch_axes`, which have one entry for each argument.")
     static_ints((*grid, *cluster, warps), "`grid`, `cluster` and `warps`", 1)
     static_ints(buffers, "`buffers`", 0)
     check_launch(launch := Launch(target_named(arch), grid, cluster, warps))

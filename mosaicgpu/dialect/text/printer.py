@@ -41,6 +41,8 @@ class _Printer:
             "names": tuple(argument.name for argument in kernel.body.arguments),
             "buffers": kernel.buffers,
         }
+        if kernel.batch.sizes:
+            attributes |= {"batch": kernel.batch.sizes, "batch_axes": kernel.batch.axes}
         arguments = self._arguments(kernel.body)
         self._lines.append(f"mg.kernel @{json.dumps(kernel.name)}({arguments}) {self._dictionary(attributes)} {{")
         self._ops(kernel.body, "  ")

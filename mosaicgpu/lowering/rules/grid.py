@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import grid
 from mosaicgpu.dtypes import I32
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
-from mosaicgpu.nvvm import threads
+from mosaicgpu.lowering.placement import Placement
+from mosaicgpu.nvvm.words import Integer
 
 
-def _read(register: str, context: Context, op: Op) -> FragmentedArray:
-    place = threads.special_register(context.emitter, f"{register}.{'xyz'[op['axis']]}")
-    return FragmentedArray.from_scalar(place.value, I32)
+def _read(place: Callable[[Placement, int], Integer], context: Context, op: Op) -> FragmentedArray:
+    return FragmentedArray.from_scalar(context.emitter.value(place(context.placement, op["axis"])), I32)
 
 
-rule(grid.block_index)(functools.partial(_read, "ctaid"))
-rule(grid.cluster_index)(functools.partial(_read, "clusterid"))
-rule(grid.index_in_cluster)(functools.partial(_read, "cluster.ctaid"))
+rule(grid.block_index)(functools.partial(_read, Placement.block))
+rule(grid.cluster_index)(functools.partial(_read, Placement.cluster))
+rule(grid.index_in_cluster)(functools.partial(_read, Placement.in_cluster))

@@ -20,7 +20,7 @@ from mosaicgpu.lowering.clusters import place_in_cluster, team_mask
 from mosaicgpu.lowering.context import Context, TensorMap, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.lowering.masks import both, predicate_at
-from mosaicgpu.lowering.tensor_maps import DescribedAddress, Map, clamped, coordinates, make_map, strided_of
+from mosaicgpu.lowering.tensor_maps import DescribedAddress, Map, Strided, clamped, coordinates, make_map, strided_of
 from mosaicgpu.nvvm import mbarrier
 from mosaicgpu.nvvm import tma as instructions
 from mosaicgpu.nvvm.types import I32, I64
@@ -32,7 +32,8 @@ T = TypeVar("T")
 def _map_of(context: Context, copy: Copy, address: Address) -> Map:
     if isinstance(address, DescribedAddress) and address.made is not None:
         return address.made
-    return Map(context.tensor_maps[TensorMap.of(copy)])
+    item = context.placement.item(context.arrays.index(copy.tensor.buffer))
+    return Map(context.tensor_maps[TensorMap.of(copy)], item=item)
 
 
 def _run_pointers(
@@ -135,7 +136,10 @@ def _bounded(
 
     def shortened() -> list[ir.Value]:
         shape[axis] = clamped(e, e.word(e.value(destination.starts[axis], I64)) + rows, 1, shape[axis])
-        return [make_map(context, op, copy.tensor, replace(strided, shape=shape), copy.boxes.box, copy.swizzle)]
+        short, box = replace(strided, shape=shape), copy.boxes.box
+        if whole.item is not None:  # One instruction serves both maps, and this one starts at its item already.
+            short, box = Strided(short.origin, [context.kernel.batch.items, *shape], [0, *short.strides]), (1, *box)
+        return [make_map(context, op, copy.tensor, short, box, copy.swizzle)]
 
     is_short = both(e.builder, enabled, e.compare(rows, "<", window.sizes[axis]))
     return replace(whole, pointer=e.either(is_short, shortened, lambda: [whole.pointer])[0])
