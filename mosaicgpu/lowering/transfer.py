@@ -10,7 +10,7 @@ from mosaicgpu.dialect.types import ArrayType
 from mosaicgpu.dtypes import DType
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.transfer import Transfer, plan_transfer
-from mosaicgpu.lowering import atomics
+from mosaicgpu.lowering import atomics, journal
 from mosaicgpu.lowering.addresses import Site, places
 from mosaicgpu.lowering.context import Context
 from mosaicgpu.lowering.fragmented import FragmentedArray
@@ -100,6 +100,7 @@ def _load_words(
     fill: FragmentedArray | None,
 ) -> list[ir.Value]:
     e, types, words = context.emitter, word_types(len(plan.offsets), dtype), []
+    journal.note_transfer(site, plan, writes=False)
     for corner, pointer, bit in places(context, site, plan):
         if plan.kind != "vector":
             words += matrices.load(e, pointer, len(types), transposed=plan.kind != "matrix")
@@ -123,6 +124,7 @@ def store_as(
 ) -> None:
     """By the instructions of `plan`, in every thread that is `active`, whether or not it holds a copy."""
     e = context.emitter
+    journal.note_transfer(site, plan, writes=True)
     for place in places(context, site, plan):
         words = _words_at(context, array, plan, place.corner)
         predicate = both(e.builder, active, predicate_at(mask, place.corner))

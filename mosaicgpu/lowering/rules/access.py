@@ -14,7 +14,7 @@ from mosaicgpu.dialect.ops.access import Operands
 from mosaicgpu.dialect.types import ArrayType
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.layouts.gf2 import Coord
-from mosaicgpu.lowering import atomics, bounds, moves, transfer
+from mosaicgpu.lowering import atomics, bounds, journal, moves, transfer
 from mosaicgpu.lowering.addresses import Address, Site
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
@@ -23,6 +23,7 @@ from mosaicgpu.nvvm.words import Integer
 
 
 @rule(access.load)
+@journal.noted
 def _load(context: Context, op: Op, address: Address, *rest: FragmentedArray) -> FragmentedArray:
     site, operands = checked_site(context, op, address, rest, op.result.array, op.operands[1:])
     loaded = transfer.load(context, site, op.result.array, operands.mask, *operands.data)
@@ -32,12 +33,14 @@ def _load(context: Context, op: Op, address: Address, *rest: FragmentedArray) ->
 
 
 @rule(access.store)
+@journal.noted
 def _store(context: Context, op: Op, address: Address, *rest: FragmentedArray) -> None:
     site, operands = checked_site(context, op, address, rest, rest[-1].type, op.operands[1:])
     transfer.store(context, site, rest[-1], operands.mask)
 
 
 @rule(access.atomic)
+@journal.noted
 def _atomic(context: Context, op: Op, address: Address, *rest: FragmentedArray) -> FragmentedArray | None:
     site, operands = checked_site(context, op, address, rest, rest[-1].type, op.operands[1:])
     ordering = atomics.Ordering(op["order"], op["among"])
@@ -57,6 +60,7 @@ def checked_site(
     moved: ArrayType,
     index_arrays: Sequence[Value],
 ) -> tuple[Site, Operands[FragmentedArray]]:
+    journal.turn_to(op)
     ref, indexed = op.operands[0], op["indexed"]
     operands = access.split(rest, indexed, op["masked"])
     indices = {axis: _indices(context, array, moved) for axis, array in zip(indexed, operands.indices, strict=True)}

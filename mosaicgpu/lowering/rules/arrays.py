@@ -11,7 +11,7 @@ from mosaicgpu.dialect.ir import Op
 from mosaicgpu.dialect.ops import arrays
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.axes import reindex
-from mosaicgpu.lowering import moves
+from mosaicgpu.lowering import journal, moves
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.nvvm.types import register_type
@@ -46,6 +46,7 @@ def _transpose(context: Context, op: Op, array: FragmentedArray) -> FragmentedAr
 
 
 @rule(arrays.reshape)
+@journal.noted
 def _reshape(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
     source, result = array.type, op.result.array
     if arrays.reshapes_in_place(op):
@@ -56,6 +57,7 @@ def _reshape(context: Context, op: Op, array: FragmentedArray) -> FragmentedArra
 
 
 @rule(arrays.slice_)
+@journal.noted
 def _slice(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
     if move := arrays.slice_move(op):
         return moves.within_warps(context, array, move, op.result.array, op["starts"])
@@ -66,6 +68,7 @@ def _slice(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
 
 
 @rule(arrays.concatenate)
+@journal.noted
 def _concatenate(context: Context, op: Op, *parts: FragmentedArray) -> FragmentedArray:
     result, axis = op.result.array, op["axis"]
     firsts = itertools.accumulate((part.type.shape[axis] for part in parts[:-1]), initial=0)
@@ -81,6 +84,7 @@ def _concatenate(context: Context, op: Op, *parts: FragmentedArray) -> Fragmente
 
 
 @rule(arrays.to_layout)
+@journal.noted
 def _to_layout(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
     result = op.result.array
     if move := arrays.conversion_move(array.type, result.layout):

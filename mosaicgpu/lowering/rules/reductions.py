@@ -16,7 +16,7 @@ from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.axes import insert_axes
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.reduction import Butterfly, plan_reduction, reduced_shape
-from mosaicgpu.lowering import moves
+from mosaicgpu.lowering import journal, moves
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.nvvm import threads
@@ -29,6 +29,7 @@ _COMMUTATIVE = (arithmetic.add, arithmetic.multiply, arithmetic.minimum, arithme
 
 
 @rule(reductions.reduce)
+@journal.noted
 def _reduce(context: Context, op: Op, *arrays: FragmentedArray) -> list[FragmentedArray]:
     """Combines within each thread, then across lanes, then across warps. All holders of a result get equal bits."""
     axes, (combiner,), dtypes = op["axes"], op.regions, [array.type.dtype for array in arrays]
