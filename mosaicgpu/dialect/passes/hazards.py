@@ -8,16 +8,19 @@ Asynchronous work counts only once the author has waited for it: the pass never 
 from __future__ import annotations
 
 import enum
+import functools
+import operator
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from mosaicgpu.dialect import effects
 from mosaicgpu.dialect.affine import Affine
 from mosaicgpu.dialect.builder import make_op
 from mosaicgpu.dialect.effects import Access, Effect, Unit
 from mosaicgpu.dialect.ir import Kernel, Op, Region, Scope, Value
-from mosaicgpu.dialect.ops import sync
+from mosaicgpu.dialect.ops import sync, tcgen05
 from mosaicgpu.dialect.ops.peers import reaches_peers
 from mosaicgpu.dialect.ops.rings import storage_of
 from mosaicgpu.dialect.passes.dataflow import ForwardFlow
@@ -37,6 +40,20 @@ class _Need(enum.Flag):
     GLOBAL_FENCE = enum.auto()
 
 
+class Hazard(NamedTuple):
+    """Why an op has a barrier or a fence before it: what it does, and what an op that may have run earlier did."""
+
+    effect: Effect
+    earlier: Op
+    earlier_effect: Effect
+
+
+@dataclass(frozen=True)
+class _Fact:
+    # Facts that differ in this alone are one, and either's origin is a true cause of what it needs.
+    origin: tuple[Op, Effect] = field(compare=False, kw_only=True)
+
+
 @dataclass(frozen=True)
 class _Owners:
     """Accesses with equal owners touch each element of a buffer from the same thread."""
@@ -48,7 +65,7 @@ class _Owners:
 
 
 @dataclass(frozen=True)
-class _Touched:
+class _Touched(_Fact):
     window: Window
     writes: bool
     unit: Unit
@@ -67,26 +84,28 @@ class _Touched:
 
 
 @dataclass(frozen=True)
-class _Observed:
+class _Observed(_Fact):
     barrier: Value
 
 
 @dataclass(frozen=True)
-class _ScratchRead:
+class _ScratchRead(_Fact):
     pass
 
 
-_Fact = _Touched | _Observed | _ScratchRead
 _Facts = frozenset[_Fact]
 
 
 class _Flow(ForwardFlow[_Fact]):
-    def __init__(self, kernel: Kernel, heeded: tuple[type, ...]) -> None:
+    def __init__(self, kernel: Kernel, only_for_scratch: bool, ignored: Container[Op] = ()) -> None:
         super().__init__()
         self.needs: dict[Op, _Need] = {}
-        self._heeded = heeded
+        self.hazards: dict[Op, list[tuple[_Need, Hazard]]] = {}
+        self._heeded = (effects.Scratch, effects.Sync) if only_for_scratch else (object,)
+        self._ignored = ignored
         self._async_accesses: dict[object, list[tuple[Op, Access]]] = defaultdict(list)
-        self._touched_from_afar: set[object] = set()  # By plain accesses whose own threads can make no fence.
+        # By plain accesses whose own threads can make no fence.
+        self._touched_from_afar: dict[object, tuple[Op, Effect]] = {}
         self._advancers: dict[Value, list[Op]] = defaultdict(list)
         self._position = {op: position for position, op in enumerate(kernel.body.walk())}
         self._last_access: dict[Value, int] = {}
@@ -101,7 +120,7 @@ class _Flow(ForwardFlow[_Fact]):
                         if unit.async_proxy:
                             self._async_accesses[storage_of(window_of(ref).buffer)].append((op, effect))
                         elif ref.ref.space is Space.PEER or (unit is Unit.CP_ASYNC_TO_BARRIER and effect.writes):
-                            self._touched_from_afar.add(storage_of(window_of(ref).buffer))
+                            self._touched_from_afar[storage_of(window_of(ref).buffer)] = op, effect
                     case effects.Advance(barrier=barrier):
                         self._advancers[barrier].append(op)
                     case effects.Publish(to_grid=True):
@@ -113,17 +132,18 @@ class _Flow(ForwardFlow[_Fact]):
 
     def step(self, op: Op, facts: _Facts) -> _Facts:
         listed = [effect for effect in op.effects() if isinstance(effect, self._heeded)]
-        if not listed:
+        if not listed or op in self._ignored:
             return facts
-        need = _Need.NOTHING
+        found = self.hazards[op] = []
         for effect in listed:
             if isinstance(effect, Access) and effect.unit.async_proxy:
                 # A fence anywhere between the two accesses serves, so here it follows the author's wait.
-                from_afar = storage_of(window_of(effect.ref).buffer) in self._touched_from_afar
-                need |= _fence_for(effect) if from_afar else _Need.NOTHING
+                from_afar = self._touched_from_afar.get(storage_of(window_of(effect.ref).buffer))
+                found += [(_fence_for(effect), Hazard(effect, *from_afar))] if from_afar else []
             for fact in facts:
-                need |= self._need(op, effect, fact)
-        self.needs[op] = need
+                if need := self._need(op, effect, fact):
+                    found.append((need, Hazard(effect, *fact.origin)))
+        need = self.needs[op] = functools.reduce(operator.or_, (need for need, _ in found), _Need.NOTHING)
         if need & ~_Need.SYNC:
             facts = _fenced(facts, bool(need & _Need.GLOBAL_FENCE))
         if need & _Need.SYNC:
@@ -154,7 +174,7 @@ class _Flow(ForwardFlow[_Fact]):
                 # This arrival may let another group advance the barrier for which slow warps here still wait.
                 others = any(not _same_group(other, op, fact.barrier) for other in self._advancers[fact.barrier])
                 return _Need.SYNC if others or fact.barrier is barrier else _Need.NOTHING
-            case effects.Scratch() if fact == _ScratchRead():
+            case effects.Scratch() if isinstance(fact, _ScratchRead):
                 return _Need.SYNC
         return _Need.NOTHING
 
@@ -194,9 +214,9 @@ class _Flow(ForwardFlow[_Fact]):
             case effects.Renew(ref=ref):
                 return frozenset(self._renewed(op, ref, f) if isinstance(f, _Touched) else f for f in facts)
             case effects.Observe(barrier=barrier):
-                return facts | {_Observed(barrier)}
+                return frozenset({_Observed(barrier, origin=(op, effect))}) | facts
             case effects.Scratch():
-                return _synced(facts) | {_ScratchRead()}
+                return _synced(facts) | {_ScratchRead(origin=(op, effect))}
             case effects.Sync():
                 return _synced(facts)
             case effects.Fence(covers_global=covers_global):
@@ -207,7 +227,8 @@ class _Flow(ForwardFlow[_Fact]):
         window = window_of(access.ref)
         if access.unit.ends_on_barrier or not access.ref.ref.writable:
             return facts
-        fact = _Touched(window, access.writes, access.unit, _owners(access), access.update, _splits_bytes(access))
+        owners, splits = _owners(access), _splits_bytes(access)
+        fact = _Touched(window, access.writes, access.unit, owners, access.update, splits, origin=(op, access))
         conflicting = (access.writes or other.writes for _, other in self._async_accesses[storage_of(window.buffer)])
         if not access.unit.async_proxy and any(conflicting):
             fact = replace(fact, fence=_fence_for(access))
@@ -218,10 +239,38 @@ class _Flow(ForwardFlow[_Fact]):
 
 def insert_barriers(kernel: Kernel, *, only_for_scratch: bool = False) -> None:
     """Scratch memory is the compiler's own, so it is guarded even where the author places all other barriers."""
-    flow = _Flow(kernel, (effects.Scratch, effects.Sync) if only_for_scratch else (object,))
+    flow = _Flow(kernel, only_for_scratch)
     flow.run(kernel)
     for region in {op.parent for op, need in flow.needs.items() if need}:
         region.ops = [made for op in region.ops for made in (*_guards(op, flow.needs.get(op, _Need.NOTHING)), op)]
+
+
+def explain_barriers(kernel: Kernel) -> dict[Op, list[Hazard]]:
+    """The hazards of each barrier and fence that `insert_barriers` put in `kernel`, with the earlier ops in order.
+
+    It runs the pass again as if they were not there, in the mode that accounts for them. Text that was edited may have
+    some that neither mode does, and then none is explained.
+    """
+    guards: dict[tuple[Op, bool], Op] = {}
+    positions = {op: position for position, op in enumerate(kernel.body.walk())}
+    waiting: list[Op] = []
+    for op in positions:
+        if not op.attributes.get("automatic"):
+            guards |= {(op, guard.kind is sync.sync_threads): guard for guard in waiting}
+            waiting.clear()
+        elif op.kind is not tcgen05.fence:
+            waiting.append(op)
+    for only_for_scratch in (False, True):
+        flow = _Flow(kernel, only_for_scratch, ignored=set(guards.values()))
+        flow.run(kernel)
+        causes = defaultdict[tuple[Op, bool], list[Hazard]](list)
+        for op, found in flow.hazards.items():
+            for need, hazard in sorted(found, key=lambda pair: positions[pair[1].earlier]):
+                for part in need:
+                    causes[op, part is _Need.SYNC].append(hazard)
+        if causes.keys() == guards.keys():
+            return {guard: causes[key] for key, guard in guards.items()}
+    return {}
 
 
 def _fence_for(access: Access) -> _Need:
@@ -297,7 +346,7 @@ def _owners(access: Access) -> _Owners | None:
 def _with(facts: _Facts, new: _Touched) -> _Facts:
     same_buffer = {f for f in facts if isinstance(f, _Touched) and f.window.buffer is new.window.buffer} | {new}
     if len(same_buffer) <= MAX_WINDOWS:
-        return facts | {new}
+        return frozenset({new}) | facts  # Of equal facts the first stays, so the origin is the latest.
     whole = window_of(new.window.buffer)
     merged = {replace(fact, window=whole) for fact in same_buffer}
     if len(merged) > MAX_WINDOWS // 2:
