@@ -22,7 +22,6 @@ from mosaicgpu.tools.report.transfers import assess
 SWAP_LOOP_COST = 16  # It makes two round trips at the least.
 FEW_INSTRUCTIONS = 4  # So few are not worth widening.
 
-_SWAP_LOOP = Flag(Level.COSTLY, "compare-and-swap loop")
 _GATHERED = "The indices decide which banks or sectors it touches."
 
 
@@ -34,10 +33,7 @@ def plain_access(op: Op, entry: Entry) -> Iterator[Note]:
         note = _transfer_note(kind, subjects, transfer)
         yield _fallback(note) if position else note
     if swaps := counted(entry.opcodes, "atom."):
-        remark = "Half a byte is written through the word around it."
-        note = Note(
-            kind, subjects, swaps, flags=(_SWAP_LOOP,), remarks=(remark,), cost=SWAP_LOOP_COST * swaps[0].repeats
-        )
+        note = _by_swapping(Note(kind, subjects, swaps, remarks=("Half a byte is written through its word.",)))
         yield _fallback(note) if entry.transfers else note
 
 
@@ -50,9 +46,8 @@ def atomic(op: Op, entry: Entry) -> Iterator[Note]:
     plan = plan_transfer(data.layout, memory, matrices=False, widest=widest)
     moved = Moved(plan, memory, ref.ref.space.value, writes=True, gathered=bool(op["indexed"]))
     note = _transfer_note("atomic", (f"{op['update']} on {_name(ref)} {data}",), moved, opcode, could_widen=False)
-    if ".cas." in opcode and (op["update"] != "cas" or bit_width(data.dtype) < 32):
-        note = replace(note, flags=(*note.flags, _SWAP_LOOP), cost=note.cost + SWAP_LOOP_COST * repeats)
-    yield note
+    emulated = ".cas." in opcode and (op["update"] != "cas" or bit_width(data.dtype) < 32)
+    yield _by_swapping(note) if emulated else note
 
 
 def lane_copy(op: Op, entry: Entry) -> Iterator[Note]:
@@ -94,6 +89,13 @@ def _transfer_note(
         flags += (Flag(Level.NOTABLE, "narrow"),)
         cost += each.repeats * (1 - nbytes / MAX_VECTOR_BYTES)
     return Note(kind, subjects, (each,), flags=flags, remarks=(_GATHERED,) * moved.gathered, cost=cost)
+
+
+def _by_swapping(note: Note) -> Note:
+    """A loop swaps the whole word around each element."""
+    (each,), flag = note.instructions, Flag(Level.COSTLY, "compare-and-swap loop")
+    cost = note.cost + SWAP_LOOP_COST * each.repeats
+    return replace(note, instructions=(each._replace(vector_bytes=4),), flags=(*note.flags, flag), cost=cost)
 
 
 def _fallback(note: Note) -> Note:

@@ -61,7 +61,7 @@ class _Page:
                 yield tag("h2", "", memory.title, tag("span", "mg-dim", memory.usage)), self._map(memory)
         for file, source in contents.sources.items():
             yield tag("h2", "mg-path", file, [] if source.lines else tag("span", "mg-dim", "no source to read"))
-            yield tag("div", "mg-source", self._source(file))
+            yield tag("div", "mg-source" + " mg-unread" * (not source.lines), self._source(file))
 
     def _anchor(self, file: str, line: int) -> str:
         return f"{self._prefix}-{list(self._contents.sources).index(file)}-{line}"
@@ -81,9 +81,7 @@ class _Page:
     def _ranking(self) -> Iterator[Markup]:
         ranked = self._contents.costliest
         if not ranked:
-            yield tag(
-                "p", "mg-dim", "No line has a bank conflict, a scattered access, a shuffle or an inserted barrier."
-            )
+            yield tag("p", "mg-dim", "No line has a flag that costs time.")
         for note in ranked:
             bar = tag("i", "", style=f"width:{note.weight / ranked[0].weight:.1%}")
             meter = tag("span", f"mg-meter mg-{note.level.name.lower()}", bar)
@@ -137,7 +135,7 @@ class _Page:
 
 
 def _headline(note: Note, with_setting: bool = True) -> Iterator[Content]:
-    yield tag("b", "", note.title), " ", prose(note.subject), " "
+    yield tag("b", "", note.title), " ", tag("span", "mg-subject", prose(note.subject)), " "
     yield ((tag("span", f"mg-flag mg-{flag.level.name.lower()}", flag.label), " ") for flag in note.flags)
     yield tag("span", "mg-dim mg-setting", note.setting) if with_setting else []
 

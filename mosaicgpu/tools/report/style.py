@@ -21,8 +21,10 @@ STYLE = """
   & .mg-path { font: 600 12px/1.6 var(--mono); }
   & .mg-dim { color: var(--dim); }
   & .mg-plain { --tone: var(--dim); --tint: light-dark(#e9ecf0, #2a303a); }
-  & .mg-notable { --tone: light-dark(#855600, #f0bd5a); --tint: light-dark(#fdf0cf, #3a3018); }
-  & .mg-costly, & .mg-alert { --tone: light-dark(#b3202c, #ff9a9a); --tint: light-dark(#fde3e3, #452226); }
+  & .mg-notable { --tone: light-dark(#855600, #f0bd5a); --tint: light-dark(#fdf0cf, #3a3018);
+    --mark: #e3a52c; }
+  & .mg-costly, & .mg-alert { --tone: light-dark(#b3202c, #ff9a9a); --tint: light-dark(#fde3e3, #452226);
+    --mark: #e5484d; }
 
   & .mg-figures {
     display: flex; flex-wrap: wrap; gap: 8px; margin: 12px 0 8px;
@@ -34,7 +36,7 @@ STYLE = """
   & .mg-roles { display: flex; flex-wrap: wrap; gap: 8px;
     & > div { flex: 1 1 auto; padding: 6px 12px; border-radius: 6px; background: var(--panel); }
     & code { font-weight: 600; margin-right: 4px; } }
-  & .mg-alert { margin: 8px 0; padding: 8px 12px; border-left: 3px solid var(--tone); background: var(--tint); }
+  & .mg-alert { margin: 8px 0; padding: 8px 12px; border-left: 3px solid var(--mark); background: var(--tint); }
   & .mg-flag { padding: 1px 7px; border-radius: 9px; font-size: 11.5px; font-weight: 600; white-space: nowrap;
     color: var(--tone); background: var(--tint); }
 
@@ -46,7 +48,7 @@ STYLE = """
   }
   & .mg-ranking { grid-template-columns: fit-content(30%) 90px 1fr; }
   & .mg-meter { height: 8px; border-radius: 2px; background: var(--panel);
-    & i { display: block; height: 100%; min-width: 2px; border-radius: 2px; background: var(--tone); } }
+    & i { display: block; height: 100%; min-width: 2px; border-radius: 2px; background: var(--mark); } }
 
   & .mg-buffer { --fill: light-dark(#a9cdf7, #2c5a90); }
   & .mg-ring { --fill: light-dark(#a3dfc6, #20664f); }
@@ -77,10 +79,12 @@ STYLE = """
     display: grid; grid-template-columns: 42px minmax(0, 5fr) minmax(0, 4fr) 52px; align-items: start;
     border-left: 3px solid transparent; scroll-margin: 30vh;
     &.mg-noted { background: var(--panel); padding: 3px 0; box-shadow: 0 -1px var(--rule), 0 1px var(--rule); }
-    &.mg-notable, &.mg-costly { border-left-color: var(--tone); }
+    &.mg-notable, &.mg-costly { border-left-color: var(--mark); }
     &:target { outline: 2px solid var(--link); position: relative; }
   }
   & .mg-line:not(.mg-noted) > .mg-code { grid-column: 2 / -2; }
+  & .mg-unread .mg-notes { grid-area: 1 / 2 / auto / -2; }
+  & .mg-unread .mg-code { display: none; }
   & .mg-line-number { padding-right: 10px; text-align: right; font: 12px/1.6 var(--mono); color: var(--dim);
     user-select: none; }
   & code.mg-code { white-space: pre-wrap; padding: 0 12px 0 calc(var(--indent) + 4ch);
@@ -89,6 +93,7 @@ STYLE = """
   & .mg-string { color: light-dark(#15703f, #8fd3a5); }
   & .mg-keyword { color: light-dark(#7a35c1, #c9a4ff); }
   & .mg-number { color: light-dark(#0a6488, #7fcfee); }
+  & .mg-subject code { padding: 0 4px; border-radius: 3px; background: light-dark(#e1ebf8, #25334a); }
   & .mg-note + .mg-note { margin-top: 4px; }
   & .mg-details { display: flex; flex-wrap: wrap; align-items: baseline; gap: 0 14px; padding-left: 14px;
     font-size: 12px; color: var(--dim); & > code { color: var(--ink); } }
@@ -110,7 +115,7 @@ STYLE = """
     & .mg-spans { grid-template-columns: 1fr max-content max-content;
       & > div > :nth-child(4) { grid-column: 1 / -1; padding-left: 17px; color: var(--dim); }
       & > div > :nth-child(5), & > div:first-child > :nth-child(4) { display: none; } }
-    & code.mg-code { padding: 0 0 0 4ch; text-indent: -4ch; font-size: 11px; }
+    & code.mg-code { padding-right: 0; font-size: 11px; }
   }
 }
 """
