@@ -11,7 +11,7 @@ SPELLINGS = [
     r"(ld|st)(\.global|\.shared::cluster|\.shared)\..*",
     r"(ldmatrix|stmatrix)\..*(\.x\d(?:\.trans)?)\..*",
     r"(cp\.async)\.c[ag]\..*",
-    r"(cp(?:\.reduce)?\.async\.bulk(?:\.prefetch)?(?:\.tensor\.\dd)?)\.(?:shared|global|L2).*",
+    r"(cp(?:\.reduce)?\.async\.bulk(?:\.prefetch)?(?:\.tensor)?)(?:\.\dd)?\.(?:shared|global|L2).*",
     r"(shfl\.sync\.\w+)\.b32",
     r"((?:bar\.|barrier\.|fence\.|tcgen05\.(?:ld\.|st\.|fence)).*)",
 ]

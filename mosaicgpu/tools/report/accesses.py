@@ -69,7 +69,7 @@ def tma_copy(op: Op, entry: Entry) -> Iterator[Note]:
     opcode = "cp.reduce.async.bulk" if op.attributes.get("reduce") else "cp.async.bulk"
     if copy := tma.tensor_copy(op):
         box, swizzle = copy.boxes.box, copy.swizzle.width
-        opcode += ".prefetch" * (op.kind is tma.prefetch) + f".tensor.{len(box)}d"
+        opcode += ".prefetch" * (op.kind is tma.prefetch) + ".tensor"
         repeats, nbytes = len(copy.boxes.corners), math.prod(box) * bit_width(refs[0].ref.dtype) // 8
         remark = f"Box {' x '.join(map(str, box))}, {nbytes:,} B" + f", swizzle {swizzle}" * bool(swizzle)
     else:
