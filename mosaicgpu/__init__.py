@@ -3,6 +3,8 @@
 import importlib as _importlib
 
 from mosaicgpu import cp_async, extend, tcgen05, tma, wgmma
+from mosaicgpu.blocks.call import block_call
+from mosaicgpu.blocks.spec import BlockSpec
 from mosaicgpu.errors import (
     CompileError,
     DeadlockError,
@@ -55,9 +57,11 @@ from mosaicgpu.runtime.kernel import kernel
 from mosaicgpu.runtime.primitive import compile
 from mosaicgpu.runtime.simulation import Simulation, simulate
 from mosaicgpu.scaled.dot import scaled_dot
+from mosaicgpu.tools.report import Report, report
 
 __all__ = [
     "Barrier",
+    "BlockSpec",
     "Buffer",
     "CompileError",
     "CompiledKernel",
@@ -69,6 +73,7 @@ __all__ = [
     "Picture",
     "RaceError",
     "Ref",
+    "Report",
     "ResourceError",
     "Ring",
     "Simulation",
@@ -82,6 +87,7 @@ __all__ = [
     "Value",
     "async_fence",
     "bank_conflicts",
+    "block_call",
     "block_index",
     "broadcast_in_dim",
     "broadcast_to",
@@ -124,6 +130,7 @@ __all__ = [
     "picture",
     "print_layout",
     "reduce",
+    "report",
     "resolve_arch",
     "role",
     "rsqrt",

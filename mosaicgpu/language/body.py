@@ -12,6 +12,7 @@ from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.passes import finalize
 from mosaicgpu.dialect.types import argument_type
 from mosaicgpu.dtypes import element_type
+from mosaicgpu.errors import Location
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import call_procedure, definition_of, here, name_of, tracing
 
@@ -30,21 +31,34 @@ def trace_kernel(
     An aliased input and its output are one argument, so that passes see that they are the same memory.
     """
     region, location = ir.Region(ir.Scope(launch)), definition_of(body) or here()
-    trees, first_output, arguments = [*inputs, *outputs], len(jax.tree.leaves(list(inputs))), {}
+    trees, first_output = [*inputs, *outputs], len(jax.tree.leaves(list(inputs)))
     arrays, structure = jax.tree.flatten(trees)
-    for buffer, (array, name) in enumerate(zip(arrays, array_names(body, trees), strict=True)):
-        if buffer not in aliases:
-            dtype = element_type(array.dtype, f", which `{name}` has")
-            type = argument_type(tuple(array.shape), dtype, writable=buffer >= first_output)
-            arguments[buffer] = region.add_argument(type, location, name)
-    refs = [Ref(arguments[first_output + aliases[i] if i in aliases else i]) for i in range(len(arrays))]
+    refs, buffers = argument_refs(region, arrays, array_names(body, trees), first_output, aliases, location)
     with tracing(region):
         takes = f"{len(inputs)} input and {len(outputs)} output refs"
         hint = "store results to the output refs."
         call_procedure(body, f"The kernel `{name_of(body)}`", takes, *jax.tree.unflatten(structure, refs), hint=hint)
-    kernel = ir.Kernel(name_of(body), region, tuple(arguments), location)
+    kernel = ir.Kernel(name_of(body), region, buffers, location)
     finalize(kernel, auto_barriers=auto_barriers)
     return kernel
+
+
+def argument_refs(
+    region: ir.Region,
+    arrays: Sequence[jax.ShapeDtypeStruct],
+    names: Sequence[str],
+    first_output: int,
+    aliases: Mapping[int, int],
+    location: Location | None,
+) -> tuple[list[Ref], tuple[int, ...]]:
+    """A ref for each array, and the positions of those that became arguments of `region`."""
+    arguments = {}
+    for buffer, (array, name) in enumerate(zip(arrays, names, strict=True)):
+        if buffer not in aliases:
+            dtype = element_type(array.dtype, f", which `{name}` has")
+            type = argument_type(tuple(array.shape), dtype, writable=buffer >= first_output)
+            arguments[buffer] = region.add_argument(type, location, name)
+    return [Ref(arguments[first_output + aliases[i] if i in aliases else i]) for i in range(len(arrays))], (*arguments,)
 
 
 def array_names(body: Any, trees: Sequence[Any]) -> list[str]:

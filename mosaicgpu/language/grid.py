@@ -6,15 +6,25 @@ from typing import TypeVar
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import grid
-from mosaicgpu.errors import static_int
-from mosaicgpu.language.tracing import emit, scope
+from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.language.tracing import Step, current, emit, scope
 from mosaicgpu.language.values import Value
 
 Index = TypeVar("Index", int, Value)
 
 
 def _place(kind: ir.OpKind, axis: int) -> Value:
-    return Value(emit(kind, axis=static_int(axis, "The axis")).result)
+    if (step := current().step) is None:
+        return Value(emit(kind, axis=static_int(axis, "The axis")).result)
+    if kind is not grid.block_index:
+        raise KernelError("The grid of `mg.block_call` has no clusters.", hint="use `mg.block_index`.")
+    return step.place[_step_axis(step, axis)]
+
+
+def _step_axis(step: Step, axis: int) -> int:
+    if static_int(axis, "The axis") not in range(len(step.grid)):
+        raise KernelError(f"The grid {step.grid} has no axis {axis}.")
+    return axis
 
 
 def block_index(axis: int) -> Value:
@@ -34,6 +44,8 @@ def index_in_cluster(axis: int) -> Value:
 
 def grid_size(axis: int) -> int:
     """The blocks along an axis of the grid, which is how a kernel with `grid="resident"` learns it."""
+    if (step := current().step) is not None:
+        return step.grid[_step_axis(step, axis)]
     return scope().launch.grid[grid.check_axis(static_int(axis, "The axis"))]
 
 

@@ -164,7 +164,9 @@ class Ref:
         self._window(index).store(value)
 
     def _held(self) -> Selection:
-        check_held(window_of(self._value).buffer)
+        check_held(buffer := window_of(self._value).buffer)
+        if (step := current().step) is not None and buffer in step.busy:
+            step.wait()
         return self._selection
 
     def _window(self, index: Any) -> Ref:

@@ -20,12 +20,24 @@ from mosaicgpu.errors import KernelError, Location, author_location, location_of
 T = TypeVar("T")
 
 
+@dataclass(frozen=True)
+class Step:
+    """One point of a pipeline's grid, whose body is being traced."""
+
+    place: tuple[Any, ...]
+    grid: tuple[int, ...]
+    unchanging: frozenset[ir.Value]  # Buffers that nothing writes until the step ends.
+    busy: frozenset[ir.Value]  # Buffers that are only free after `wait`.
+    wait: Callable[[], None]
+
+
 @dataclass
 class Trace:
     region: ir.Region
     expired: dict[ir.Value, Location | None] = field(default_factory=dict)  # Slots that were handed back to a ring.
     unused: dict[object, KernelError] = field(default_factory=dict)  # Raised if still here when the body ends.
     made_once: dict[tuple[ir.Region, object], Any] = field(default_factory=dict)  # By the body of a group, and a key.
+    step: Step | None = None
     size: Size = field(default_factory=Size)
     jax_state: object = field(default_factory=jax.extend.core.get_opaque_trace_state)
 
@@ -116,7 +128,7 @@ def open_region(kind: ir.OpKind, position: int, /, *operands: ir.Value, **attrib
 def call_body(body: Callable[..., Any], what: str, takes: str, *arguments: Any) -> Any:
     """Calls a function of the author's, with a clear error if it does not take these arguments."""
     try:
-        inspect.signature(body).bind(*arguments)
+        inspect.signature(body, follow_wrapped=False).bind(*arguments)
     except TypeError as error:
         raise KernelError(f"{what} must be a function that takes {takes}: {error}.", definition_of(body)) from None
     except ValueError:
@@ -139,6 +151,6 @@ def name_of(function: Any) -> str:
 
 
 def _unwrapped(function: Any) -> Any:
-    while isinstance(function, functools.partial):
+    while isinstance(function := inspect.unwrap(function), functools.partial):
         function = function.func
     return function

@@ -88,23 +88,28 @@ def kernel(
             with jax.named_scope(compiled.name):  # What JAX's profiler and the HLO call it.
                 return _launch(traced, compiled, operands, list(outputs or [_RECEIPT]), dict(aliases))
 
-        bind.__name__ = name_of(body)
-        jitted = jax.jit(bind, inline=True)
-
-        @functools.wraps(body)
-        def call(*operands: Any) -> Any:
-            arguments.check_operands(operands)
-            with ffi.simulator_errors():
-                results = jitted(*operands)
-                first = results[0]
-                if not isinstance(first, jax.core.Tracer) and next(iter(first.devices())).platform == "cpu":
-                    jax.block_until_ready(results)  # A fault that the simulator finds is then raised by this call.
-            return jax.tree.unflatten(structure, results[: len(outputs)])
-
-        del call.__wrapped__  # The body's signature, which has the outputs too, is not this function's.
-        return call
+        return jax_function(bind, body, structure)
 
     return decorate
+
+
+def jax_function(bind: Callable[..., Sequence[Any]], body: Callable[..., None], structure: Any) -> Callable[..., Any]:
+    """Traces `bind` once for each type of argument. It gives the leaves of the result, and then any receipt."""
+    bind.__name__ = name_of(body)
+    jitted = jax.jit(bind, inline=True)
+
+    @functools.wraps(body)
+    def call(*operands: Any) -> Any:
+        arguments.check_operands(operands)
+        with ffi.simulator_errors():
+            results = jitted(*operands)
+            first = results[0]
+            if not isinstance(first, jax.core.Tracer) and next(iter(first.devices())).platform == "cpu":
+                jax.block_until_ready(results)  # A fault that the simulator finds is then raised by this call.
+        return jax.tree.unflatten(structure, results[: structure.num_leaves])
+
+    del call.__wrapped__  # The body's signature, which has the outputs too, is not this function's.
+    return call
 
 
 def _trace_resident(
