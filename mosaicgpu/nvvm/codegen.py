@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import functools
+import threading
+from pathlib import Path
 
+import llvmlite
 import llvmlite.binding as llvm
+import ml_dtypes
+import numpy as np
 
+from mosaicgpu.disk.files import file_identity
 from mosaicgpu.errors import CompileError
 from mosaicgpu.nvvm import libdevice
 from mosaicgpu.nvvm.emitter import TRIPLE
@@ -16,6 +22,20 @@ from mosaicgpu.targets import Target
 # whose time grows faster than the kernel, and find little that ptxas would not.
 OPTIMIZER_LEVEL = 1
 BACK_END_LEVEL = 2
+
+_starting = threading.Lock()
+
+
+def toolchain() -> list[object]:
+    """All outside mosaicgpu that decides a kernel's PTX. NumPy and ml_dtypes spell its constants."""
+    versions = llvmlite.__version__, llvm.llvm_version_info, np.__version__, ml_dtypes.__version__
+    return [*versions, _installed(libdevice.find_libdevice())]
+
+
+@functools.cache
+def _installed(library: Path | None) -> object:
+    """As it was when first used, since `_library` keeps what it read."""
+    return library and file_identity(library)
 
 
 @functools.cache
@@ -30,7 +50,9 @@ def _back_end() -> llvm.Target:
 
 
 def _machine(target: Target) -> llvm.TargetMachine:
-    return _back_end().create_target_machine(target.name, f"+ptx{target.ptx_version}", opt=BACK_END_LEVEL)
+    with _starting:  # A second thread would set LLVM's options again.
+        back_end = _back_end()
+    return back_end.create_target_machine(target.name, f"+ptx{target.ptx_version}", opt=BACK_END_LEVEL)
 
 
 def to_ptx(nvvm: str, target: Target) -> str:

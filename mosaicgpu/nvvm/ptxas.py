@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import functools
 import os
 import re
@@ -12,6 +13,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from mosaicgpu.disk.cache import cached
+from mosaicgpu.disk.files import file_identity
 from mosaicgpu.errors import CompileError, Location
 from mosaicgpu.targets import Target
 
@@ -44,12 +47,16 @@ def find_ptxas() -> str | None:
 
 
 def _release(program: str) -> tuple[int, ...]:
+    return tuple(cached(lambda: ["release", file_identity(program)], lambda: _ask_release(program)) or ())
+
+
+def _ask_release(program: str) -> list[int] | None:
     try:
         banner = subprocess.run([program, "--version"], capture_output=True, text=True, timeout=30).stdout
     except (OSError, subprocess.TimeoutExpired):
-        return ()
+        return None
     found = re.search(r"release (\d+)\.(\d+)", banner)
-    return tuple(map(int, found.groups())) if found else ()
+    return list(map(int, found.groups())) if found else None
 
 
 def _blamed(ptx: str, report: str) -> Location | None:
@@ -71,6 +78,14 @@ def assemble(ptx: str, target: Target) -> Assembled:
             f"A cubin needs ptxas from CUDA {'.'.join(map(str, OLDEST_RELEASE))} or later, and none was found.",
             hint="`pip install nvidia-cuda-nvcc`, or put a CUDA toolkit on the PATH.",
         )
+    cubin, registers, spill_bytes, warnings = cached(
+        lambda: ["cubin", file_identity(program), target.name, ptx], lambda: _run(program, ptx, target)
+    )
+    return Assembled(base64.b64decode(cubin), registers, spill_bytes, tuple(warnings))
+
+
+def _run(program: str, ptx: str, target: Target) -> tuple[str, int, int, list[str]]:
+    """The fields of `Assembled`, as the cache holds them."""
     with tempfile.TemporaryDirectory(prefix="mosaicgpu-") as folder:
         Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
         command = [program, "-v", "-lineinfo", f"-arch={target.name}", "kernel.ptx", "-o", "kernel.cubin"]
@@ -87,5 +102,5 @@ def assemble(ptx: str, target: Target) -> Assembled:
     if registers is None or spills is None:
         raise CompileError(f"ptxas did not report the kernel's registers:\n{run.stderr.strip()}")
     # Notices such as serialised wgmma or an ignored setmaxnreg come as "info" lines with a code.
-    warnings = tuple(line for line in run.stderr.splitlines() if re.search(r"ptxas warning|\(C\d+\)", line))
-    return Assembled(cubin, int(registers[1]), int(spills[1]), warnings)
+    warnings = [line for line in run.stderr.splitlines() if re.search(r"ptxas warning|\(C\d+\)", line)]
+    return base64.b64encode(cubin).decode(), int(registers[1]), int(spills[1]), warnings

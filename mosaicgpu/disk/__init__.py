@@ -1,0 +1,1 @@
+"""What outlives a process: the cache's directory, its entries and their bound. docs/cache.md describes them."""
