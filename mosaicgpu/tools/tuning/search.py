@@ -71,7 +71,7 @@ class Search:
             "function": getattr(self.function, "__qualname__", name_of(self.function)),
             "arguments": self.call.described(),
             "grid": {name: list(map(stable_repr, values)) for name, values in self.grid.items()},
-            "tolerance": vars(self.tolerance),
+            "tolerance": {name: None if x is None else repr(x) for name, x in vars(self.tolerance).items()},
             "programs": digest_of([candidate.digest for candidate in self.candidates]),
         }
 
