@@ -81,6 +81,12 @@ def test_one_body_in_place_and_not_and_with_more_operands():
         assert_same(run(body, spec(X.shape), *operands, input_output_aliases=aliases), X + 1)
 
 
+def test_the_batch_counts():
+    kernel = mg.kernel(out_shape=spec(X.shape))(increment)
+    for rows in (np.stack([X] * 2), np.stack([X] * 3)):
+        assert_same(jax.vmap(kernel)(rows), rows + 1)
+
+
 def test_constants_count_bit_for_bit():
     def fill(value):
         def body(out):

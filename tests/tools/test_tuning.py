@@ -90,7 +90,7 @@ TRANSFORMS = {
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_tracers_are_tuned_for_by_type(transform, card):
-    has_kernel = transform in ("scan", "shard_map")
+    has_kernel = transform != "grad"
     tuned, rows = mg.autotune(warps=(1, 2))(add_one if has_kernel else lambda x, warps: x + 1), np.stack([X, -X])
     assert_same(TRANSFORMS[transform](tuned)(rows), rows + 1)
     assert (tuned.tune(X).best, card.timings) == ({"warps": 2}, [2])
