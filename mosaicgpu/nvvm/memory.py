@@ -31,7 +31,7 @@ def load(
     if read_only and predicate is None and cache is None:
         loaded = e.builder.load(pointer, typ=ir.VectorType(types[0], len(types)), align=_nbytes(types))
         # LLVM splits a load whose only uses are its elements, and with its vectoriser off, nothing joins them again.
-        return elements(e.builder, e.frozen(loaded) if len(types) > 1 else loaded)
+        return elements(e.builder, e.frozen(loaded))
     hint, policy = _hint(e, cache, ".nc" * read_only)
     opcode = f"ld.{space_of(pointer)}{hint}{_vector(types)}.b{types[0].width}"
     return _issue(e, opcode, types, pointer, [policy], predicate, otherwise)
