@@ -6,7 +6,7 @@ import sys
 
 import jax
 
-from benchmarks import attention, bandwidth, cold_start, launch, matmul, partition, scaled, scaling, simulator
+from benchmarks import attention, bandwidth, blocks, cold_start, launch, matmul, partition, scaled, scaling, simulator
 from benchmarks.report import WrongResult
 
 BENCHMARKS = {
@@ -15,11 +15,13 @@ BENCHMARKS = {
     "partition": partition.run,
     "attention": attention.run,
     "bandwidth": bandwidth.run,
+    "blocks": blocks.run,
     "compile": cold_start.run,
     "scaling": scaling.run,
     "launch": launch.run,
     "simulator": simulator.run,
 }
+WITHOUT_GPU = ("compile", "scaling", "simulator")
 
 
 def main() -> int:
@@ -27,9 +29,10 @@ def main() -> int:
     parser.add_argument("name", nargs="?", choices=BENCHMARKS, help="the one to run; left out, all run")
     name = parser.parse_args().name
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Cold starts run in processes of their own.
+    os.environ["MOSAICGPU_CACHE"] = "off"  # Or `scaling` would time the cache. `compile` has one of its own.
     device = jax.devices()[0]
-    if device.platform != "gpu" and name not in ("scaling", "simulator"):
-        print("All benchmarks but `scaling` and `simulator` need a Hopper GPU, and JAX sees none.", file=sys.stderr)
+    if device.platform != "gpu" and name not in WITHOUT_GPU:
+        print(f"All benchmarks but {', '.join(WITHOUT_GPU)} need a Hopper GPU, and JAX sees none.", file=sys.stderr)
         return 2
     print(f"{device.device_kind}, JAX {jax.__version__}. Normal random inputs, contenders alternating, medians.")
     try:

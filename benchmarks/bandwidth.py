@@ -60,14 +60,20 @@ def _error(result: jax.Array, expected: jax.Array) -> jax.Array:
     return jnp.max(jnp.nan_to_num(abs(result.astype(jnp.float32) - exact) / jnp.maximum(abs(exact), 1), nan=jnp.inf))
 
 
-def _compare(
-    title: str, x: jax.Array, ours: Callable[..., jax.Array], xlas: Callable[..., jax.Array], ulps: int
+def compare(
+    title: str,
+    x: jax.Array,
+    ours: Callable[..., jax.Array],
+    xlas: Callable[..., jax.Array],
+    ulps: int,
+    *others: jax.Array,
 ) -> None:
-    contenders = {OURS: jax.jit(ours), "copy": jax.jit(jnp.copy), "XLA": jax.jit(xlas)}
-    error = float(_error(contenders[OURS](x), contenders["XLA"](x)))
+    """Both functions also get `others`, whose bytes are not counted."""
+    contenders = {OURS: jax.jit(ours), "copy": jax.jit(lambda x, *_: jnp.copy(x)), "XLA": jax.jit(xlas)}
+    error = float(_error(contenders[OURS](x, *others), contenders["XLA"](x, *others)))
     require(error <= ulps * rounding_error(x.dtype), f"{title}: {OURS} is off by {error}")
     require(contenders["copy"](x).unsafe_buffer_pointer() != x.unsafe_buffer_pointer(), "XLA skipped the copy")
-    print_row(title, median_seconds(contenders, (x,)), lambda t: f"{2 * x.nbytes / t / 1e9:.0f}")
+    print_row(title, median_seconds(contenders, (x, *others)), lambda t: f"{2 * x.nbytes / t / 1e9:.0f}")
 
 
 def run() -> None:
@@ -80,5 +86,5 @@ def run() -> None:
             ("gelu", jax.nn.gelu, x, 4 if dtype is jnp.float32 else 1),
         ):
             ours, xlas = (functools.partial(way, function) for way in (elementwise, _in_float32))
-            _compare(f"{name} {title}", array, ours, xlas, ulps)
-        _compare(f"{name} transpose", x, transpose, jnp.transpose, 0)
+            compare(f"{name} {title}", array, ours, xlas, ulps)
+        compare(f"{name} transpose", x, transpose, jnp.transpose, 0)

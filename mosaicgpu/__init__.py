@@ -44,6 +44,7 @@ from mosaicgpu.language.jaxprs import map
 from mosaicgpu.language.products import mma
 from mosaicgpu.language.reductions import reduce, scan
 from mosaicgpu.language.refs import Ref
+from mosaicgpu.language.regions import region
 from mosaicgpu.language.ring import Ring
 from mosaicgpu.language.roles import role, specialize
 from mosaicgpu.language.sync import async_fence, cluster_arrive, cluster_wait, memory_fence, sync_cluster, sync_threads
@@ -57,7 +58,9 @@ from mosaicgpu.runtime.kernel import kernel
 from mosaicgpu.runtime.primitive import compile
 from mosaicgpu.runtime.simulation import Simulation, simulate
 from mosaicgpu.scaled.dot import scaled_dot
+from mosaicgpu.tools.profiler import Profile, profile
 from mosaicgpu.tools.report import Report, report
+from mosaicgpu.tools.tuning.decorator import autotune
 
 __all__ = [
     "Barrier",
@@ -71,6 +74,7 @@ __all__ = [
     "LayoutError",
     "NamedBarrier",
     "Picture",
+    "Profile",
     "RaceError",
     "Ref",
     "Report",
@@ -86,6 +90,7 @@ __all__ = [
     "Turns",
     "Value",
     "async_fence",
+    "autotune",
     "bank_conflicts",
     "block_call",
     "block_index",
@@ -129,7 +134,9 @@ __all__ = [
     "optimization_barrier",
     "picture",
     "print_layout",
+    "profile",
     "reduce",
+    "region",
     "report",
     "resolve_arch",
     "role",

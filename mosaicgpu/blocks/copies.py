@@ -15,7 +15,7 @@ from mosaicgpu.dtypes import I32, I64, U8, bit_width
 from mosaicgpu.errors import LayoutError
 from mosaicgpu.language.barriers import Barrier
 from mosaicgpu.language.control import loop
-from mosaicgpu.language.creation import iota
+from mosaicgpu.language.creation import iota, zeros
 from mosaicgpu.language.indexing import ds
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import scope
@@ -38,15 +38,21 @@ def store_by_tma(blocked: Blocked, array: Ref, indices: Indices, tile: Ref) -> N
 
 
 def load_by_threads(blocked: Blocked, array: Ref, indices: Indices, tile: Ref) -> None:
-    _each_element(
-        blocked, array, indices, tile, lambda far, inside, near, own: near.store(far.load(mask=inside), mask=own)
-    )
+    def move(source: Ref, exists: Value, target: Ref, in_tile: Value) -> None:
+        target.store(source.load(mask=exists), mask=in_tile)
+
+    if 0 in array.shape:
+        tile[...] = zeros(tile.shape, tile.dtype)
+    else:
+        _each_element(blocked, array, indices, tile, move)
 
 
 def store_by_threads(blocked: Blocked, array: Ref, indices: Indices, tile: Ref) -> None:
-    _each_element(
-        blocked, array, indices, tile, lambda far, inside, near, own: far.store(near.load(mask=own), mask=inside)
-    )
+    def move(target: Ref, exists: Value, source: Ref, in_tile: Value) -> None:
+        target.store(source.load(mask=in_tile), mask=exists)
+
+    if 0 not in array.shape:
+        _each_element(blocked, array, indices, tile, move)
 
 
 def _starts(blocked: Blocked, indices: Indices) -> list[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import access, tensor_memory
+from mosaicgpu.dialect.ops.memory import EMPTY_HINT
 from mosaicgpu.dialect.types import Space
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BOOL
@@ -72,7 +73,7 @@ class Selection:
         """Data, mask and indices in one layout, which is `otherwise` or a coalesced one if none has its own."""
         shape, indices = self.shape, self._placed_indices()
         if 0 in shape:
-            raise KernelError(f"`{self.ref.name}`, {self.ref.type}, has no elements.")
+            raise KernelError(f"`{self.ref.name}`, {self.ref.type}, has no elements.", hint=EMPTY_HINT)
         whole = [traced_of(as_value(value, self.ref.ref.dtype)) for value in data]
         if mask is not None:
             whole.insert(0, traced_of(as_value(mask)))

@@ -5,36 +5,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any, NoReturn, TypeVar
 
 from mosaicgpu.dialect.ops import rings
 from mosaicgpu.errors import KernelError, static_int
 from mosaicgpu.language.barriers import Barrier, slot_barrier
 from mosaicgpu.language.names import choose_name
 from mosaicgpu.language.refs import Ref
-from mosaicgpu.language.tracing import current, emit
+from mosaicgpu.language.tracing import MustEnter, current, emit
 from mosaicgpu.layouts import Buffer, TensorBuffer
-
-Slot = TypeVar("Slot")
-
-
-class _Held(AbstractContextManager[Slot]):
-    """A `with` block that is an error if it is never entered, since the ring would then silently stand still."""
-
-    def __init__(self, method: str, block: AbstractContextManager[Slot]) -> None:
-        self._block = block
-        self._misuse = KernelError(f"`{method}` only acts in a `with`.", hint=f"write `with ring.{method}() as ...:`.")
-        current().unused[self] = self._misuse
-
-    def __enter__(self) -> Slot:
-        del current().unused[self]
-        return self._block.__enter__()
-
-    def __exit__(self, *exception: Any) -> bool | None:
-        return self._block.__exit__(*exception)
-
-    def __iter__(self) -> NoReturn:
-        raise self._misuse
 
 
 class Ring:
@@ -55,11 +33,11 @@ class Ring:
 
         The slot is full once the block has ended and those loads have landed. Plain stores may fill it too.
         """
-        return _Held("produce", self._filling())
+        return MustEnter("produce", "ring.produce() as ...", self._filling())
 
     def consume(self) -> AbstractContextManager[tuple[Ref, ...]]:
         """Acquires a slot for the length of a `with` block."""
-        return _Held("consume", self._consuming())
+        return MustEnter("consume", "ring.consume() as ...", self._consuming())
 
     def acquire(self) -> tuple[Ref, ...]:
         """Waits until the next slot is full, and gives its refs. A group may hold several slots."""

@@ -8,7 +8,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import jax.extend
 
@@ -85,6 +85,29 @@ def inside(region: ir.Region) -> Iterator[None]:
         yield
     finally:
         trace.region = outer
+
+
+class MustEnter(contextlib.AbstractContextManager[T]):
+    """A `with` block that is an error if it is never entered, since it would then silently do nothing."""
+
+    def __init__(self, name: str, usage: str, block: contextlib.AbstractContextManager[T]) -> None:
+        self._block = block
+        self._misuse = KernelError(f"`{name}` only acts in a `with`.", hint=f"write `with {usage}:`.")
+        current().unused[self] = self._misuse
+
+    def __enter__(self) -> T:
+        if current().unused.pop(self, None) is None:
+            raise KernelError("This `with` block has been entered before.", hint=self._misuse.hint)
+        return self._block.__enter__()
+
+    def __exit__(self, *exception: Any) -> bool | None:
+        return self._block.__exit__(*exception)
+
+    def __iter__(self) -> NoReturn:
+        raise self._misuse
+
+    def __call__(self, *arguments: object) -> NoReturn:
+        raise self._misuse
 
 
 def once_for_group(key: object, make: Callable[[], T]) -> T:

@@ -86,6 +86,7 @@ class Context:
     group: Group
     tensor_base: Integer = 0  # The address of the block's tensor memory.
     checks: list[list[str]] = field(default_factory=list)
+    logs: dict[int, Any] = field(default_factory=dict)  # The profiler's open ones, by the identity of their roles.
     _lowered: dict[Value, Any] = field(default_factory=dict)
 
     def lower_region(self, region: Region, arguments: Sequence[Any] = ()) -> list[Any]:

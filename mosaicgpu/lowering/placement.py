@@ -10,7 +10,7 @@ from mosaicgpu.dialect.batch import item_stride
 from mosaicgpu.dialect.ir import Kernel
 from mosaicgpu.nvvm import threads
 from mosaicgpu.nvvm.emitter import Emitter
-from mosaicgpu.nvvm.types import I64
+from mosaicgpu.nvvm.types import I32, I64
 from mosaicgpu.nvvm.words import Integer
 
 
@@ -34,6 +34,12 @@ class Placement:
 
     def block(self, axis: int) -> Integer:
         return self._within_item("ctaid", axis, self._launch.grid[axis])
+
+    def block_number(self) -> Integer:
+        """Axis 0 varies fastest."""
+        grid, wide = self._launch.grid, math.prod(self._launch.grid) >= 2**31
+        places = (self._e.word(self._e.value(self.block(axis), I64 if wide else I32)) for axis in range(3))
+        return sum(place * math.prod(grid[:axis]) for axis, place in enumerate(places))
 
     def cluster(self, axis: int) -> Integer:
         return self._within_item("clusterid", axis, self._launch.grid[axis] // self._launch.cluster[axis])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -95,8 +94,7 @@ def make_map(context: Context, op: Op, tensor: Tensor, strided: Strided, box: Co
 
 
 def _slot(context: Context, op: Op) -> ir.Value:
-    e, table, grid = context.emitter, context.workspaces[op], context.kernel.launch.grid
-    block = sum(context.placement.block(axis) * math.prod(grid[:axis]) for axis in range(3))
-    group = block * op.scope.copies + context.group.copy
+    e, table = context.emitter, context.workspaces[op]
+    group = context.placement.block_number() * op.scope.copies + context.group.copy
     padding = e.word(e.builder.ptrtoint(table, I64)) * -1 & MAP_BYTES - 1
     return e.offset(table, e.word(e.value(group, I64)) * MAP_BYTES + padding)

@@ -19,6 +19,11 @@ def special_register(e: Emitter, name: str) -> Word:
     return e.word(e.intrinsic(f"nvvm.read.ptx.sreg.{name}", I32))
 
 
+def read_clock(e: Emitter, name: str, type: ir.IntType) -> ir.Value:
+    """It keeps its place among loads, stores and other instructions with effects."""
+    return e.ptx(f"mov.u{type.width} $0, %{name};", [type], [])[0]
+
+
 def uniform(e: Emitter, value: Integer) -> Word:
     """Lane 0's value. The shuffle tells ptxas that all lanes agree, so it may use uniform registers and branches."""
     return e.word(shuffle(e, "idx", 0, e.value(value)))

@@ -45,6 +45,20 @@ def check_operands(operands: Sequence[Any]) -> None:
                 )
 
 
+def check_run_at_once(tool: str, function: Any, arrays: Any) -> None:
+    """`arrays` are arguments or results. With a tracer among them, kernels would run after the tool has ended."""
+    if not callable(function):
+        raise KernelError(
+            f"`mg.{tool}` takes a function, but got {type(function).__name__}.",
+            hint=f"write `mg.{tool}(f, x)`, not `mg.{tool}(f(x))`.",
+        )
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arrays)):
+        raise KernelError(
+            f"`mg.{tool}` runs at once, so it cannot be inside `jax.jit` or another transformation.",
+            hint=f"write `mg.{tool}(jax.jit(f), x)`.",
+        )
+
+
 def as_array(operand: Any) -> jax.Array:
     """In 64-bit mode too, a Python float means float32, as it does inside a kernel."""
     array = jnp.asarray(operand)

@@ -9,11 +9,11 @@ from jax.interpreters import mlir
 
 # JAX keeps the effect of its own debugging, and allows it in loops, `remat` and custom derivatives. It has no public
 # name, and cannot be exported itself.
-(_debugging,) = jax.make_jaxpr(lambda: jax.debug.callback(lambda: None))().effects
+(DEBUGGING,) = jax.make_jaxpr(lambda: jax.debug.callback(lambda: None))().effects
 
 
 @dataclasses.dataclass(frozen=True)
-class Observed(type(_debugging)):  # type: ignore[misc]
+class Observed(type(DEBUGGING)):  # type: ignore[misc]
     __module__ = "mosaicgpu"  # Exported calls store this class's full name, which therefore never changes.
 
 

@@ -13,15 +13,19 @@ import numpy as np
 
 from mosaicgpu.dialect.ir import Kernel, Launch
 from mosaicgpu.dialect.limits import check_launch
+from mosaicgpu.dialect.ops import profile
 from mosaicgpu.dialect.ops.debug import is_observable
+from mosaicgpu.dialect.passes.logs import add_logs
 from mosaicgpu.dialect.passes.workspaces import list_workspaces
 from mosaicgpu.errors import KernelError, ResourceError, require_options, static_int
 from mosaicgpu.language.body import trace_kernel
+from mosaicgpu.language.regions import log_sizes
 from mosaicgpu.language.tracing import name_of
 from mosaicgpu.runtime import arguments, ffi
 from mosaicgpu.runtime.collector import collector_paused
 from mosaicgpu.runtime.compiled import CompiledKernel
 from mosaicgpu.runtime.devices import multiprocessor_count, resolve_target
+from mosaicgpu.runtime.logs import send_p
 from mosaicgpu.runtime.primitive import launch_p
 from mosaicgpu.targets import target_named
 
@@ -77,7 +81,10 @@ def kernel(
                 check_launch(launch := Launch(target, blocks, together, warps))
                 with collector_paused():
                     written = arguments.as_arguments(out_tree)
-                    return trace_kernel(body, launch, inputs, written, aliases, auto_barriers=bool(auto_barriers))
+                    traced = trace_kernel(body, launch, inputs, written, aliases, auto_barriers=bool(auto_barriers))
+                if log_sizes.value is not None:
+                    add_logs(traced, *log_sizes.value)
+                return traced
 
             if blocks:
                 compiled = CompiledKernel(traced := trace(blocks))
@@ -137,10 +144,13 @@ def _launch(
 ) -> Any:
     """A workspace is one more result, and one that starts as zeros is those zeros in place."""
     kept = len(results)
-    for workspace in list_workspaces(traced):
+    for workspace in (workspaces := list_workspaces(traced)):
         results.append(jax.ShapeDtypeStruct((-(-workspace.nbytes // 4),), np.uint32))
         if workspace.zeroed:
             aliases[len(operands)] = len(results) - 1
             operands.append(jnp.zeros(results[-1].shape, np.uint32))
     params = {"kernel": compiled, "outputs": tuple(results), "aliases": tuple(aliases.items())}
-    return launch_p.bind(*operands, **params)[:kept]
+    arrays = launch_p.bind(*operands, **params)
+    if logs := [array for w, array in zip(workspaces, arrays[kept:], strict=True) if w.owner.kind is profile.start]:
+        send_p.bind(*logs, kernel=traced)
+    return arrays[:kept]

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 
-from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.errors import static_int
 from mosaicgpu.runtime import ffi
+from mosaicgpu.runtime.arguments import check_run_at_once
 from mosaicgpu.runtime.ffi.settings import Settings, in_force
 
 if TYPE_CHECKING:
@@ -31,12 +32,7 @@ def simulate(function: Callable[..., Any], *arguments: Any, seed: int = 0, check
     """
     from mosaicgpu.sim.counters import summed  # A process that only uses GPUs never pays for the simulator.
 
-    if not callable(function):
-        raise KernelError(
-            f"`mg.simulate` takes a function, but got {type(function).__name__}.",
-            hint="write `mg.simulate(f, x)`, not `mg.simulate(f(x))`.",
-        )
-    _refuse_tracers(arguments)
+    check_run_at_once("simulate", function, arguments)
     settings, cpu = Settings(static_int(seed, "`seed`"), bool(checks)), jax.local_devices(backend="cpu")[0]
 
     def on_cpu(leaf: Any) -> Any:
@@ -47,13 +43,5 @@ def simulate(function: Callable[..., Any], *arguments: Any, seed: int = 0, check
     with in_force(settings), jax.default_device(cpu), ffi.simulator_errors():
         result = jax.block_until_ready(function(*arguments))
         jax.effects_barrier()
-    _refuse_tracers(result)  # Its kernels were only traced, and would run later with other settings.
+    check_run_at_once("simulate", function, result)
     return Simulation(result, summed(settings.counters))
-
-
-def _refuse_tracers(tree: Any) -> None:
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree)):
-        raise KernelError(
-            "`mg.simulate` runs at once, so it cannot be inside `jax.jit` or another transformation.",
-            hint="write `mg.simulate(jax.jit(f), x)`.",
-        )

@@ -78,6 +78,12 @@ def test_empty_arrays_beside_others():
         assert empty.shape == (*batch, 0, 3)
 
 
+def test_an_empty_array_cannot_be_read():
+    for body in (lambda x, out: out.store(x[...].sum()), lambda x, out: out.store(x[mg.ds(0, 4)].sum())):  # <-
+        with refused("has no elements"):
+            mg.kernel(out_shape=spec(()))(body)(X[:0])
+
+
 def add_swapped_halves(x, other, out):
     """Were `other` the memory of `out`, the second half would read what the first had written."""
     out[:128] = x[:128] + other[128:]

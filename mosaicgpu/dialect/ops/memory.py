@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 MAX_VIEW_DEPTH = 32
 MAX_WORKSPACE_BYTES = 2**32
+EMPTY_HINT = "leave it out with a Python `if` on its shape."
 
 
 def shared_type(buffer: object) -> RefType:
@@ -80,6 +81,8 @@ def slice_(
     memory, name = ref.ref.memory, window_of(ref).name
     if not len(starts) == len(sizes) == len(memory.shape) or starts.count(None) != len(dynamic):
         raise KernelError(f"A slice of {name} needs a start and a size for each of its {len(memory.shape)} axes.")
+    if 0 in memory.shape:
+        raise KernelError(f"{name}, {ref.type}, has no elements.", hint=EMPTY_HINT)
     for start in dynamic:
         check_index(start, "A slice's start")
     for axis, (form, size, extent) in enumerate(zip(start_forms(starts, dynamic), sizes, memory.shape, strict=True)):

@@ -6,14 +6,14 @@ import math
 from dataclasses import dataclass
 
 from mosaicgpu.dialect.ir import Kernel, Op
-from mosaicgpu.dialect.ops import memory, tma
+from mosaicgpu.dialect.ops import memory, profile, tma
 from mosaicgpu.dialect.ops.descriptors import MAP_BYTES
 from mosaicgpu.errors import ResourceError
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """That of an `mg.workspace`, or the table in which an op keeps one tensor map for each group of the grid."""
+    """That of an `mg.workspace`, or a table with an entry for each group of the grid: a tensor map, or a log."""
 
     owner: Op
     name: str
@@ -26,6 +26,11 @@ def list_workspaces(kernel: Kernel) -> list[Workspace]:
     for op in kernel.body.walk():
         if op.kind is memory.workspace:
             listed.append(Workspace(op, op["name"], op.result.ref.memory.nbytes, op["zeroed"]))
+        elif op.kind is profile.start:
+            if (nbytes := 4 * math.prod(profile.log_shape(op))) > profile.MAX_LOG_BYTES:
+                message = f"The logs of one role would take {nbytes:,} bytes; the limit is {profile.MAX_LOG_BYTES:,}."
+                raise ResourceError(message, op.location, hint="profile fewer `regions` or `blocks`.")
+            listed.append(Workspace(op, "log", nbytes, zeroed=False))
         elif tma.makes_map(op):
             groups = math.prod(kernel.launch.grid) * op.scope.copies
             if groups * MAP_BYTES >= memory.MAX_WORKSPACE_BYTES:

@@ -87,7 +87,8 @@ def gather(compiled: CompiledKernel) -> Contents:
 
 def _launch(kernel: Kernel) -> Iterator[Figure]:
     launch = kernel.launch
-    yield Figure("Grid", " x ".join(map(str, launch.grid)), "blocks")
+    batch = f", for each of {kernel.batch.items:,} items" * bool(kernel.batch.sizes)
+    yield Figure("Grid", " x ".join(map(str, launch.grid)), "blocks" + batch)
     yield Figure("Cluster", " x ".join(map(str, launch.cluster)), "blocks")
     yield Figure("Warps", str(launch.warps), f"{launch.warps * WARP_LANES} threads")
 

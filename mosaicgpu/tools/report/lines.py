@@ -105,7 +105,7 @@ def _built_in(ops: Sequence[_Seen], opcodes: Counter[str], notes: Sequence[Note]
     left = opcodes.copy()
     for each in (each for note in notes for each in note.instructions):
         left[each.opcode] -= each.repeats
-    owners = [seen for seen in ops if seen.op.kind in ordering.BUILT_IN]
+    owners = sorted((seen for seen in ops if seen.op.kind in ordering.BUILT_IN), key=lambda seen: -len(seen.trips))
     authors = [seen for seen in ops if seen.op.kind in (custom.inline_ptx, custom.custom)]
     if authors:
         subject = "in inline PTX"

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from mosaicgpu.tools.report.source import printable
+from mosaicgpu.tools.text import printable
 
 _TOKENS = re.compile(
     r"(?P<comment>#.*)"

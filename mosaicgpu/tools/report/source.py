@@ -1,4 +1,4 @@
-"""The author's source, as far as it can be read, and the author's text made safe to show."""
+"""The author's source, as far as it can be read."""
 
 from __future__ import annotations
 
@@ -46,8 +46,3 @@ def _read(file: str) -> list[str]:
     if os.path.exists(file) and not os.path.isfile(file):  # A device or a pipe may never end.
         return []
     return [line.rstrip().expandtabs() for line in linecache.getlines(file)]
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, which could move a terminal's cursor or reverse the text around them."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from mosaicgpu.tools.report.contents import Contents
 from mosaicgpu.tools.report.memory_map import MemoryMap
 from mosaicgpu.tools.report.notes import Level, Note
-from mosaicgpu.tools.report.source import printable
+from mosaicgpu.tools.text import printable, table
 
 _MARKS = {Level.PLAIN: "  ", Level.NOTABLE: " !", Level.COSTLY: "!!"}
 
@@ -20,10 +20,8 @@ def render(contents: Contents) -> str:
             *_figures(contents),
         ],
         [f"{_MARKS[Level.COSTLY]} {line}" for alert in contents.alerts for line in alert.splitlines()],
-        _titled("Roles", _table(contents.roles)),
-        _titled(
-            "What costs most", _table([(contents.place(n.file, n.line), _headline(n)) for n in contents.costliest])
-        ),
+        _titled("Roles", table(contents.roles)),
+        _titled("What costs most", table([(contents.place(n.file, n.line), _headline(n)) for n in contents.costliest])),
         *(_titled(f"{each.title}: {each.usage}", _map(contents, each)) for each in contents.maps if each.taken),
         *(_titled(file, list(_lines(contents, file))) for file in contents.sources),
     ]
@@ -34,16 +32,8 @@ def _titled(title: str, lines: Sequence[str]) -> list[str]:
     return [title, *lines] if lines else []
 
 
-def _table(rows: Sequence[Sequence[str]], numbers: int = 0) -> list[str]:
-    """The first columns hold `numbers`, and are set to the right."""
-    rows = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    cells = ((c.rjust(widths[i]) if i < numbers else c.ljust(widths[i]) for i, c in enumerate(row)) for row in rows)
-    return ["  ".join(["", *row]).rstrip() for row in cells]
-
-
 def _figures(contents: Contents) -> list[str]:
-    return _table([(f.label, f.value + f" ({f.detail})" * bool(f.detail)) for f in contents.figures])
+    return table([(f.label, f.value + f" ({f.detail})" * bool(f.detail)) for f in contents.figures])
 
 
 def _map(contents: Contents, memory: MemoryMap) -> list[str]:
@@ -51,7 +41,7 @@ def _map(contents: Contents, memory: MemoryMap) -> list[str]:
         (f"{s.start:,}", f"{s.size:,}", s.kind, s.name, s.description, contents.place(*s.line) if s.line else "")
         for s in memory.rows()
     ]
-    return _table([("start", "size", "kind", "name", "holds", "from"), *rows], numbers=2)
+    return table([("start", "size", "kind", "name", "holds", "from"), *rows], numbers=2)
 
 
 def _headline(note: Note) -> str:
