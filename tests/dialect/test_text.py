@@ -21,6 +21,7 @@ from mosaicgpu.dialect.passes import PASSES
 from mosaicgpu.dialect.text.parser import parse
 from mosaicgpu.dialect.text.printer import to_text
 from mosaicgpu.kernels import matmul
+from mosaicgpu.language.regions import log_sizes
 from mosaicgpu.lowering import lower
 from mosaicgpu.tools.opt import optimize
 from tests.support import bf16, compiled, f32, i32, spec
@@ -99,11 +100,19 @@ def every_kind_of_tcgen05_op(x, out):
         out[...] = acc[...].astype(bf16)
 
 
+def with_a_region(x, out):
+    with mg.region('"ü"\n'):
+        out[...] = x[...]
+
+
 def samples():
     yield compiled(every_kind_of_op, spec((16, 32)), spec((16, 32)))
     yield compiled(every_kind_of_copy_and_signal, *[spec((64, 64), bf16)] * 2, grid=2, cluster=2)
     yield compiled(every_kind_of_tcgen05_op, *[spec((64, 64), bf16)] * 2, grid=2, cluster=2, arch="sm_100a")
     yield from mg.compile(matmul, spec((512, 128), bf16), spec((128, 512), bf16), arch="sm_90a")
+    with log_sizes((8, 2)):
+        profiled = mg.compile(jax.vmap(mg.kernel(out_shape=spec((3,)))(with_a_region)), spec((2, 3)))
+    yield from profiled
 
 
 def test_every_kind_of_op_parses_back():

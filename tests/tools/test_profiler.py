@@ -10,7 +10,6 @@ from jax.sharding import PartitionSpec as P
 
 import mosaicgpu as mg
 from mosaicgpu.testing import assert_same
-from mosaicgpu.tools.opt import optimize
 from tests.support import bf16, i32, product, refused, small_integers, spec, staged
 
 X = np.arange(2 * 3 * 32, dtype=np.float32).reshape(2, 3, 32)
@@ -95,13 +94,6 @@ def test_without_the_profiler_regions_add_nothing(profile):
     (kernel,) = mg.compile(sum_rows, X)
     assert "mg.profile" not in kernel.dialect
     assert "clock" not in kernel.ptx
-
-
-def test_a_profiled_kernels_text_reads_back():
-    texts = []
-    mg.profile(lambda x: (texts.append(mg.compile(sum_rows, x)[0].dialect), sum_rows(x)), X)
-    assert "mg.profile.mark" in texts[0]
-    assert optimize(texts[0], []) == texts[0]
 
 
 @mg.kernel(out_shape=spec((4,), i32), grid=4, warps=1)
