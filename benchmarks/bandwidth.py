@@ -60,20 +60,27 @@ def _error(result: jax.Array, expected: jax.Array) -> jax.Array:
     return jnp.max(jnp.nan_to_num(abs(result.astype(jnp.float32) - exact) / jnp.maximum(abs(exact), 1), nan=jnp.inf))
 
 
-def compare(
-    title: str,
-    x: jax.Array,
-    ours: Callable[..., jax.Array],
-    xlas: Callable[..., jax.Array],
-    ulps: int,
-    *others: jax.Array,
+def require_close(title: str, result: jax.Array, expected: jax.Array, ulps: int) -> None:
+    error = float(_error(result, expected))
+    require(error <= ulps * rounding_error(result.dtype), f"{title}: {OURS} is off by {error}")
+
+
+def time_beside_copy(
+    title: str, ours: Callable[..., jax.Array], xlas: Callable[..., jax.Array], x: jax.Array, *others: jax.Array
 ) -> None:
-    """Both functions also get `others`, whose bytes are not counted."""
-    contenders = {OURS: jax.jit(ours), "copy": jax.jit(lambda x, *_: jnp.copy(x)), "XLA": jax.jit(xlas)}
-    error = float(_error(contenders[OURS](x, *others), contenders["XLA"](x, *others)))
-    require(error <= ulps * rounding_error(x.dtype), f"{title}: {OURS} is off by {error}")
-    require(contenders["copy"](x).unsafe_buffer_pointer() != x.unsafe_buffer_pointer(), "XLA skipped the copy")
-    print_row(title, median_seconds(contenders, (x, *others)), lambda t: f"{2 * x.nbytes / t / 1e9:.0f}")
+    """Only the bytes of `x` are counted, once read and once written."""
+    copy = jax.jit(lambda x, *_: jnp.copy(x))
+    require(copy(x, *others).unsafe_buffer_pointer() != x.unsafe_buffer_pointer(), "XLA skipped the copy")
+    seconds = median_seconds({OURS: ours, "copy": copy, "XLA": xlas}, (x, *others))
+    print_row(title, seconds, lambda t: f"{2 * x.nbytes / t / 1e9:.0f}")
+
+
+def _compare(
+    title: str, x: jax.Array, ours: Callable[..., jax.Array], xlas: Callable[..., jax.Array], ulps: int
+) -> None:
+    ours, xlas = jax.jit(ours), jax.jit(xlas)
+    require_close(title, ours(x), xlas(x), ulps)
+    time_beside_copy(title, ours, xlas, x)
 
 
 def run() -> None:
@@ -86,5 +93,5 @@ def run() -> None:
             ("gelu", jax.nn.gelu, x, 4 if dtype is jnp.float32 else 1),
         ):
             ours, xlas = (functools.partial(way, function) for way in (elementwise, _in_float32))
-            compare(f"{name} {title}", array, ours, xlas, ulps)
-        compare(f"{name} transpose", x, transpose, jnp.transpose, 0)
+            _compare(f"{name} {title}", array, ours, xlas, ulps)
+        _compare(f"{name} transpose", x, transpose, jnp.transpose, 0)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import runpy
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from benchmarks.bandwidth import compare
+from benchmarks.bandwidth import require_close, time_beside_copy
 from benchmarks.report import OURS, print_row, require
 from mosaicgpu.tools.timing import median_seconds, normal, product_error, rounding_error, through_cublas
 
@@ -24,14 +26,19 @@ def run() -> None:
     for name, shape in ARRAYS:
         dtype, ulps = (jnp.float32, 4) if name == "f32" else (jnp.bfloat16, 1)
         x, bias = normal(0, shape, dtype), normal(1, shape[1:], dtype)
-        compare(f"{name} {shape[0]}x{shape[1]}", x, example["bias_gelu"], _bias_gelu, ulps, bias)
+        title, ours = f"{name} {shape[0]}x{shape[1]}", jax.jit(example["bias_gelu"])
+        with jax.enable_x64(True):  # In float32, XLA's own tanh is off by more than the tolerance.
+            exact = _bias_gelu(x, bias, jnp.float64, jnp.float32)
+        require_close(title, ours(x, bias), exact, ulps)
+        time_beside_copy(title, ours, functools.partial(_bias_gelu, within=jnp.float32, result=dtype), x, bias)
     print("block_call: bf16 matmul, M x N x K, in TFLOP/s")
     for m, n, k in PRODUCTS:
         _product(example["matmul"], m, n, k)
 
 
-def _bias_gelu(x: jax.Array, bias: jax.Array) -> jax.Array:
-    return jax.nn.gelu(x.astype(jnp.float32) + bias).astype(x.dtype)
+@functools.partial(jax.jit, static_argnames=("within", "result"))
+def _bias_gelu(x: jax.Array, bias: jax.Array, within: Any, result: Any) -> jax.Array:
+    return jax.nn.gelu(x.astype(within) + bias).astype(result)
 
 
 def _product(matmul: Callable[..., jax.Array], m: int, n: int, k: int) -> None:

@@ -8,13 +8,13 @@ import mosaicgpu as mg
 
 
 def bias_gelu(x, bias, bm=32, bn=256, **options):
-    def body(x, bias, out):
+    def activate(x, bias, out):
         y = x[...].astype(jnp.float32) + bias[...].astype(jnp.float32)
         out[...] = mg.map(jax.nn.gelu, y).astype(out.dtype)
 
     tile = mg.BlockSpec((bm, bn), lambda i, j: (i, j))
     return mg.block_call(
-        body,
+        activate,
         out_shape=x,
         grid=(mg.cdiv(x.shape[0], bm), mg.cdiv(x.shape[1], bn)),
         in_specs=[tile, mg.BlockSpec((bn,), lambda i, j: (j,))],
@@ -24,7 +24,7 @@ def bias_gelu(x, bias, bm=32, bn=256, **options):
 
 
 def matmul(a, b, bm=128, bn=256, bk=64, **options):
-    def body(a, b, out, acc):
+    def multiply(a, b, out, acc):
         mg.wgmma.mma(acc, a, b)
         mg.wgmma.wait(0)
 
@@ -34,7 +34,7 @@ def matmul(a, b, bm=128, bn=256, bk=64, **options):
 
     (m, k), (_, n) = a.shape, b.shape
     return mg.block_call(
-        body,
+        multiply,
         out_shape=jax.ShapeDtypeStruct((m, n), a.dtype),
         grid=(mg.cdiv(m, bm), mg.cdiv(n, bn), mg.cdiv(k, bk)),
         in_specs=[mg.BlockSpec((bm, bk), lambda i, j, k: (i, k)), mg.BlockSpec((bk, bn), lambda i, j, k: (k, j))],
