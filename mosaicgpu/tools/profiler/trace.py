@@ -8,7 +8,8 @@ from typing import Any
 
 from mosaicgpu.tools.profiler.spans import Span
 
-_FIRST_THREAD = 1000  # A thread with the number of a process would be shown as its main one.
+# Perfetto shows these numbers after the names. It keeps process 0 for itself, and threads must differ from processes.
+_FIRST_PROCESS, _FIRST_THREAD = 1000, 2000
 
 
 def trace_events(spans: Sequence[Span]) -> list[dict[str, Any]]:
@@ -22,20 +23,20 @@ def trace_events(spans: Sequence[Span]) -> list[dict[str, Any]]:
             {
                 "ph": "X",
                 "name": span.kernel if span.region is None else span.region,
-                "pid": span.multiprocessor + 1,
+                "pid": _FIRST_PROCESS + span.multiprocessor,
                 "tid": tracks.setdefault(track, _FIRST_THREAD + len(tracks)),
                 "ts": start / 1000,
                 "dur": (end - start) / 1000,
                 "args": {"call": span.call, "block": span.block},
             }
         )
-    names = [_named("process", f"SM {sm}", pid=sm + 1) for sm in sorted({sm for sm, _, _ in tracks})]
-    names += [_named("thread", f"{seat}: {role}", pid=sm + 1, tid=tid) for (sm, seat, role), tid in tracks.items()]
+    names = [_named("process", f"SM {sm:03}", sm) for sm in sorted({sm for sm, _, _ in tracks})]
+    names += [_named("thread", f"{seat}: {role}", sm, tid=tid) for (sm, seat, role), tid in tracks.items()]
     return names + events
 
 
-def _named(kind: str, name: str, **track: int) -> dict[str, Any]:
-    return {"ph": "M", "name": f"{kind}_name", **track, "args": {"name": name}}
+def _named(kind: str, name: str, multiprocessor: int, **thread: int) -> dict[str, Any]:
+    return {"ph": "M", "name": f"{kind}_name", "pid": _FIRST_PROCESS + multiprocessor, **thread, "args": {"name": name}}
 
 
 def _seats(spans: Sequence[Span]) -> dict[tuple[int, int], int]:
