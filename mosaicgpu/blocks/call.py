@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import jax
 
-from mosaicgpu.blocks import sizing
-from mosaicgpu.blocks.pipeline import Pipeline, Plan
-from mosaicgpu.blocks.spec import Blocked, specs_of
-from mosaicgpu.blocks.streams import Stream, order_grid, probe
+from mosaicgpu.blocks.body import Body
+from mosaicgpu.blocks.order import order_grid
+from mosaicgpu.blocks.plan import Plan
+from mosaicgpu.blocks.spec import specs_of
 from mosaicgpu.errors import KernelError, ResourceError, static_int, static_ints
-from mosaicgpu.language.allocation import smem, tmem
-from mosaicgpu.language.body import array_names
-from mosaicgpu.language.refs import Ref
-from mosaicgpu.language.rehearsal import rehearsal
-from mosaicgpu.language.tracing import call_body, call_procedure, name_of
 from mosaicgpu.layouts import Buffer, TensorBuffer
 from mosaicgpu.runtime import arguments
 from mosaicgpu.runtime.devices import multiprocessor_count, resolve_target
 from mosaicgpu.runtime.kernel import jax_function, kernel
-from mosaicgpu.targets import Target
 
 
 def block_call(
@@ -48,7 +41,7 @@ def block_call(
         out_shape: As for `mg.kernel`.
         grid: The points along any number of axes.
         in_specs: An `mg.BlockSpec` for each input, or one for all. With None, the body gets the array in global memory.
-        out_specs: The same for the outputs. An output's block starts undefined.
+        out_specs: The same for the outputs. A block starts undefined, and is always stored whole.
         scratch: Each entry is an `mg.Buffer`, an `mg.TensorBuffer`, or a function that makes something inside the
             kernel, such as an accumulator. It lasts for the points that differ only along the sequential axes.
         sequential: Axes whose points run in order. Those on which some output's block does not depend always do.
@@ -56,7 +49,7 @@ def block_call(
         stages: How many steps' inputs are held at once. Left out, up to four, as far as they fit and are of use.
         blocks: How many of the GPU's blocks share the grid. Left out, it follows from the shared memory of each.
         arch: As for `mg.kernel`.
-        input_output_aliases: As for `mg.kernel`. Blocks of the output that no point writes keep the input's contents.
+        input_output_aliases: As for `mg.kernel`. Blocks that the output's index map never names keep their contents.
     """
     if not callable(body):
         raise KernelError(f"`mg.block_call` takes the body first, but got {body!r}.")
@@ -75,21 +68,17 @@ def block_call(
         target, trees = resolve_target(arch), jax.tree.map(arguments.as_array, trees)
         inputs = jax.tree.map(arguments.type_of, trees)
         arguments.check_aliases(aliases, jax.tree.leaves(inputs), outputs)
-        call = _Call(body, inputs, written, [*specs_of(in_specs, inputs, "in"), *output_specs], extras)
+        bound = Body(body, inputs, written, [*specs_of(in_specs, inputs, "in"), *output_specs], extras)
         if arguments.has_nothing_to_do(sizes, outputs):
             return arguments.untouched(jax.tree.leaves(trees), outputs, aliases)
-        streams = call.streams(target, len(sizes))
-        order = order_grid(sizes, ordered, streams)
-        count = min(
-            order.runs, blocks or sizing.choose_blocks(streams, order, extras, target, multiprocessor_count(arch))
-        )
-        depth = stages or sizing.deepest_pipeline(streams, order, extras, target, count)
-        fills = 2 * sizing.shared_bytes(streams, order, extras, depth) > target.shared_bytes
-        plan = Plan(streams, order, count, depth, warps, fills)
+        streams, buffers = bound.streams(target, sizes), [entry for entry in extras if isinstance(entry, Buffer)]
+        plan = Plan(streams, order_grid(sizes, ordered, streams, bool(extras)), buffers, target, warps)
+        plan = plan.sized(blocks, stages, multiprocessor_count(arch))
         while True:
-            options: dict[str, Any] = {"grid": count, "warps": plan.launched_warps, "input_output_aliases": aliases}
+            launch: dict[str, Any] = {"grid": plan.blocks, "warps": plan.launched_warps, "arch": arch}
+            function = kernel(out_shape=written, input_output_aliases=aliases, **launch)(bound.for_kernel(plan))
             try:
-                return jax.tree.leaves(kernel(out_shape=written, arch=arch, **options)(call.kernel_body(plan))(*trees))
+                return jax.tree.leaves(function(*trees))
             except ResourceError:
                 if stages or plan.stages == 1:
                     raise
@@ -107,66 +96,3 @@ def _checked_scratch(scratch: Any) -> list[Any]:
                 hint="write `mg.Buffer(shape, dtype)`, or `lambda: mg.wgmma.Accumulator(shape)`.",
             )
     return entries
-
-
-class _Call:
-    """A body with the types of its arguments. `specs` has an entry for each leaf of the inputs and outputs."""
-
-    def __init__(
-        self,
-        body: Callable[..., None],
-        inputs: Sequence[Any],
-        outputs: Sequence[Any],
-        specs: list[Any],
-        scratch: list[Any],
-    ) -> None:
-        self._body, self._specs, self._scratch = body, specs, scratch
-        self._counts, self._first_output = (len(inputs), len(outputs)), len(jax.tree.leaves(inputs))
-        self._arrays, self._structure = jax.tree.flatten([*inputs, *outputs])
-        self._names = array_names(body, [*inputs, *outputs, *[0] * len(scratch)])
-
-    def streams(self, target: Target, axes: int) -> list[Stream]:
-        with rehearsal(target, self._arrays, self._names[: len(self._arrays)], self._first_output) as refs:
-            tables = self._tables(refs)
-            return [
-                probe(
-                    i,
-                    Blocked(spec, self._arrays[i], self._names[i]),
-                    refs[i],
-                    i >= self._first_output,
-                    axes,
-                    tables,
-                    jax.tree.leaves(tables),
-                )
-                for i, spec in enumerate(self._specs)
-                if spec is not None
-            ]
-
-    def kernel_body(self, plan: Plan) -> Callable[..., None]:
-        """It has the body's name, line and names of arguments."""
-        return functools.wraps(self._body)(lambda *trees: self._run(plan, jax.tree.leaves(trees)))
-
-    def _tables(self, refs: Sequence[Ref]) -> list[Any]:
-        """The inputs in which no array has a spec."""
-        whole = [ref if spec is None else spec for ref, spec in zip(refs, self._specs, strict=True)]
-        trees = jax.tree.unflatten(self._structure, whole)[: self._counts[0]]
-        return [tree for tree in trees if (leaves := jax.tree.leaves(tree)) and all(isinstance(x, Ref) for x in leaves)]
-
-    def _run(self, plan: Plan, arrays: list[Ref]) -> None:
-        def begin() -> list[Any]:
-            return list(map(_made, self._scratch, self._names[len(arrays) :]))
-
-        def step(refs: list[Ref], scratch: list[Any]) -> None:
-            takes = "{} input refs, {} output refs and {} of scratch".format(*self._counts, len(scratch))
-            given = *jax.tree.unflatten(self._structure, refs), *scratch
-            call_procedure(
-                self._body, f"The body `{name_of(self._body)}`", takes, *given, hint="store results to the output refs."
-            )
-
-        Pipeline(plan, arrays, self._tables(arrays)).run(begin, step)
-
-
-def _made(entry: Any, name: str) -> Any:
-    if isinstance(entry, Buffer):
-        return smem(entry, name=name)
-    return tmem(entry, name=name) if isinstance(entry, TensorBuffer) else call_body(entry, "Scratch", "no arguments")

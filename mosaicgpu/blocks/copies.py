@@ -11,7 +11,7 @@ from typing import Any
 from mosaicgpu import tma
 from mosaicgpu.blocks.grid import unflatten
 from mosaicgpu.blocks.spec import Blocked
-from mosaicgpu.dtypes import I32, I64, U8, bit_width
+from mosaicgpu.dtypes import E8M0, I32, I64, U8, bit_width
 from mosaicgpu.errors import LayoutError
 from mosaicgpu.language.barriers import Barrier
 from mosaicgpu.language.control import loop
@@ -41,6 +41,8 @@ def load_by_threads(blocked: Blocked, array: Ref, indices: Indices, tile: Ref) -
     def move(source: Ref, exists: Value, target: Ref, in_tile: Value) -> None:
         target.store(source.load(mask=exists), mask=in_tile)
 
+    if array.dtype == E8M0:  # TMA pads with zero bits, and this type would take the number 0 as NaN.
+        array, tile = array.bitcast(U8), tile.bitcast(U8)
     if 0 in array.shape:
         tile[...] = zeros(tile.shape, tile.dtype)
     else:

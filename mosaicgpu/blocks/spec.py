@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 
 from mosaicgpu.dtypes import bit_width, describe, is_integer
 from mosaicgpu.errors import KernelError, Location, static_int
+from mosaicgpu.language.lending import at_point
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import call_body, definition_of, here
 from mosaicgpu.language.values import Value
@@ -35,6 +36,7 @@ class BlockSpec:
     block_shape: tuple[int | None, ...] | None
     index_map: Callable[..., Any] | None
     transforms: tuple[Transform, ...] | None
+    _location: Location | None = field(compare=False, repr=False)
 
     def __init__(
         self,
@@ -54,11 +56,11 @@ class BlockSpec:
 
 
 class Blocked:
-    """An array with its spec."""
+    """An array with its spec. Its `position` is among the leaves of all inputs and outputs."""
 
-    def __init__(self, spec: BlockSpec, array: jax.ShapeDtypeStruct, name: str) -> None:
-        self.name, self.shape, self._index_map = name, tuple(array.shape), spec.index_map
-        self.location: Location | None = vars(spec)["_location"]
+    def __init__(self, spec: BlockSpec, array: jax.ShapeDtypeStruct, name: str, position: int, is_output: bool) -> None:
+        self.name, self.position, self.is_output = name, position, is_output
+        self.shape, self.location, self._index_map = tuple(array.shape), spec._location, spec.index_map
         self._subject = f"`{name}`, {describe(array.dtype, array.shape)}"
         self.block = tuple(max(size, 1) for size in self.shape) if spec.block_shape is None else spec.block_shape
         if len(self.block) != len(self.shape):
@@ -73,18 +75,19 @@ class Blocked:
             error.location = self.location
             raise
 
-    def indices(self, place: Sequence[Value], tables: Sequence[Any]) -> list[int | Value]:
+    def indices(self, place: Sequence[Value], grid: Sequence[int], tables: Sequence[Any]) -> list[int | Value]:
         """Those of the block for a point of the grid."""
         if self._index_map is None:
             return [0] * len(self.shape)
         takes = f"the {len(place)} indices of the grid, and then any of the {len(tables)} inputs that have no spec"
         arguments = *place, *tables[: _tables_wanted(self._index_map, len(place))]
-        result = call_body(self._index_map, f"The index map of `{self.name}`", takes, *arguments)
+        with at_point(place, grid):
+            result = call_body(self._index_map, f"The index map of `{self.name}`", takes, *arguments)
         indices, where = list(result) if isinstance(result, tuple | list) else [result], definition_of(self._index_map)
         if len(indices) != len(self.shape):
             raise KernelError(f"This index map gives {len(indices)} indices for {self._subject}.", where)
         for axis, (index, count) in enumerate(zip(indices, self.counts, strict=True)):
-            if isinstance(index, int | np.integer) and not isinstance(index, bool):
+            if _is_known_integer(index):
                 if not 0 <= index < max(count, 1):
                     message = f"There is no block {index} along axis {axis} of {self._subject}, which has {count}."
                     raise KernelError(message, where, hint="an index map counts blocks, not elements.")
@@ -95,6 +98,11 @@ class Blocked:
                     f"An index map gives integer scalars, but this one gives {index!r}.", where, hint=hint
                 )
         return indices
+
+
+def _is_known_integer(index: Any) -> bool:
+    is_known = isinstance(index, int | np.generic | np.ndarray | jax.Array) and not isinstance(index, jax.core.Tracer)
+    return is_known and np.ndim(index) == 0 and (type(index) is int or is_integer(np.asarray(index).dtype))
 
 
 def _buffer(shape: Sequence[int], dtype: Any, transforms: Sequence[Transform] | None) -> Buffer:

@@ -13,8 +13,8 @@ from mosaicgpu.dialect.types import Space
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BOOL
 from mosaicgpu.errors import KernelError, LayoutError
-from mosaicgpu.language.recipes import Recipe, Traced, broadcast, broadcast_shape, cook, with_new_axes
-from mosaicgpu.language.tracing import current, emit, scope
+from mosaicgpu.language.recipes import Recipe, Traced, broadcast, broadcast_shape, with_new_axes
+from mosaicgpu.language.tracing import current, emit, emit_beside, scope
 from mosaicgpu.language.values import Value, as_value, traced_of
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.derived import default_layout
@@ -39,12 +39,12 @@ class Selection:
         if self._moves_whole_cells(mask, cache):
             layout = self._tensor_layout() if layout is None else layout
             return Value(emit(tensor_memory.load, self.ref, layout=layout).result)
-        if layout is None and mask is None and not self.indices and self._is_unchanging():
-            recipe = Recipe([], lambda layout: emit(access.load, self.ref, layout=layout, cache=cache).result)
-            return Value(cook(recipe, self.shape))
+        adapts = layout is None and mask is None and not self.indices and current().step is not None
         data = [] if mask is None else [False if fill is None else fill]
         operands, attributes, layout = self.operands(data, mask, layout)
-        return Value(emit(access.load, *operands, layout=layout, **attributes, cache=cache).result)
+        op = emit(access.load, *operands, layout=layout, **attributes, cache=cache)
+        recipe = Recipe([], lambda layout: emit_beside(op, layout=layout).result)
+        return Value(Traced(op.result, recipe if adapts and self.shape else None))
 
     def store(self, value: Any, mask: Any, cache: str | None) -> None:
         if self._moves_whole_cells(mask, cache):
@@ -89,9 +89,6 @@ class Selection:
         operands += [broadcast(part, shape, layout).value for part in whole]
         indexed = tuple(range(self.first, self.first + len(indices)))
         return [self.ref, *operands], {"indexed": indexed, "masked": mask is not None}, layout
-
-    def _is_unchanging(self) -> bool:
-        return (step := current().step) is not None and window_of(self.ref).buffer in step.unchanging
 
     def _moves_whole_cells(self, mask: Any, cache: str | None) -> bool:
         return self.ref.ref.space is Space.TENSOR and not self.indices and mask is None and cache is None

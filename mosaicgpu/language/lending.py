@@ -1,9 +1,9 @@
-"""What a pipeline tells the tracer about the body that it runs: its place, and the buffers that it is lent."""
+"""What a pipeline tells the tracer about the author's code that it runs: its place, and the buffers that it is lent."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from mosaicgpu.dialect.effects import Access
 from mosaicgpu.dialect.windows import window_of
@@ -14,22 +14,28 @@ from mosaicgpu.language.values import Value
 
 
 @contextlib.contextmanager
-def lending(
-    place: Sequence[Value], grid: Sequence[int], inputs: Sequence[Ref], busy: Sequence[Ref], wait: Callable[[], None]
-) -> Iterator[None]:
-    """Inside, `mg.block_index` and `mg.grid_size` speak of `grid`.
-
-    The `inputs` cannot be written, so a load from one can be made again in the layout of what it meets. Each use of a
-    ref that is `busy` first calls `wait`, so that a step which leaves it alone does not stand still.
-    """
+def at_point(place: Sequence[Value], grid: Sequence[int]) -> Iterator[Step]:
+    """Inside, `mg.block_index` and `mg.grid_size` speak of `grid`, and loads take the layout of what they meet."""
     trace = current()
-    unchanging, guarded = (frozenset(window_of(ref_operand(ref)).buffer for ref in refs) for refs in (inputs, busy))
-    ops, first = trace.region.ops, len(trace.region.ops)
-    trace.step = Step(tuple(place), tuple(grid), unchanging, guarded, wait)
+    trace.step = Step(tuple(place), tuple(grid))
     try:
-        yield
+        yield trace.step
     finally:
         trace.step = None
+
+
+@contextlib.contextmanager
+def lending(step: Step, inputs: Mapping[str, Ref], busy: Sequence[Ref], wait: Callable[[], None]) -> Iterator[None]:
+    """The `inputs` get these names, and cannot be written.
+
+    Each use of a ref that is `busy` first calls `wait`, so that a step which leaves it alone does not stand still.
+    """
+    unchanging = {ref_operand(ref): name for name, ref in inputs.items()}
+    for slot, name in unchanging.items():
+        slot.name = name
+    step.before_use.update({ref_operand(ref): wait for ref in busy})
+    ops, first = current().region.ops, len(current().region.ops)
+    yield
     for op in (each for top in ops[first:] for each in (top, *(o for region in top.regions for o in region.walk()))):
         for effect in op.effects():
             if isinstance(effect, Access) and effect.writes and window_of(effect.ref).buffer in unchanging:

@@ -1,4 +1,4 @@
-"""How constants, iotas and the loads from a pipeline's inputs take the layout of what they meet.
+"""How constants, iotas and the loads of a block call take the layout of what they meet.
 
 Such a value is made at once in some layout, and keeps the recipe by which it can be made again in any other. So does
 whatever is computed from such values alone. No data moves, and the copies that nothing uses are dropped after tracing.

@@ -165,8 +165,8 @@ class Ref:
 
     def _held(self) -> Selection:
         check_held(buffer := window_of(self._value).buffer)
-        if (step := current().step) is not None and buffer in step.busy:
-            step.wait()
+        if (step := current().step) is not None and buffer in step.before_use:
+            step.before_use[buffer]()
         return self._selection
 
     def _window(self, index: Any) -> Ref:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import jax
 
 from mosaicgpu.dialect import ir
+from mosaicgpu.dialect.affine import affine_of
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.language.body import argument_refs
 from mosaicgpu.language.control import optimization_barrier
@@ -29,6 +30,12 @@ def rehearsal(
 
 def unknown_index() -> Value:
     return optimization_barrier(0)
+
+
+def follows(index: object, unknown: Value) -> bool:
+    """Whether `index` is a constant plus a multiple of `unknown`, and so differs wherever that does."""
+    terms = affine_of(traced_of(index).value).terms if isinstance(index, Value) else ()
+    return [symbol.key for symbol, _ in terms] == [traced_of(unknown).value]
 
 
 def sources_among(candidates: Sequence[Value | Ref], results: Sequence[object]) -> list[bool]:

@@ -22,13 +22,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Step:
-    """One point of a pipeline's grid, whose body is being traced."""
+    """One point of a pipeline's grid, for which the author's code is being traced."""
 
     place: tuple[Any, ...]
     grid: tuple[int, ...]
-    unchanging: frozenset[ir.Value]  # Buffers that nothing writes until the step ends.
-    busy: frozenset[ir.Value]  # Buffers that are only free after `wait`.
-    wait: Callable[[], None]
+    before_use: dict[ir.Value, Callable[[], None]] = field(default_factory=dict)  # What frees a busy buffer.
 
 
 @dataclass
@@ -141,6 +139,14 @@ def emit(kind: ir.OpKind, /, *operands: ir.Value, regions: Sequence[ir.Region] =
     current().size.add(op)
     region.ops.append(op)
     return op
+
+
+def emit_beside(op: ir.Op, **changes: Any) -> ir.Op:
+    """`op` again, with other attributes, just after it. It sees the same memory, whatever has been written since."""
+    again = make_op(op.parent, op.kind, op.operands, {**op.attributes, **changes}, location=op.location)
+    current().size.add(again)
+    op.parent.ops.insert(op.parent.ops.index(op) + 1, again)
+    return again
 
 
 def open_region(kind: ir.OpKind, position: int, /, *operands: ir.Value, **attributes: Any) -> ir.Region:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mosaicgpu.dtypes import describe, element_type
+from mosaicgpu.dtypes import describe, element_type, integer_range
 from mosaicgpu.errors import KernelError, static_int, static_ints
 from mosaicgpu.language.tracing import is_tracing
 
@@ -43,6 +43,8 @@ def check_operands(operands: Sequence[Any]) -> None:
                     f"but it {'is' if leaf is operand else 'holds'} a {type(leaf).__name__}.",
                     hint="let the body close over what is known while tracing.",
                 )
+            if type(leaf) is int and leaf not in integer_range(dtype := jax.dtypes.canonicalize_dtype(int)):
+                raise KernelError(f"Argument {position} of a kernel has {leaf}, which does not fit in JAX's {dtype}.")
 
 
 def check_run_at_once(tool: str, function: Any, arrays: Any) -> None:
@@ -112,4 +114,12 @@ def untouched(
 ) -> list[jax.Array]:
     """The results of a call that launches nothing."""
     kept = {output: operands[i] for i, output in aliases.items()}
-    return [kept[o] if o in kept else jnp.zeros(output.shape, output.dtype) for o, output in enumerate(outputs)]
+    results = [kept[o] if o in kept else jnp.zeros(output.shape, output.dtype) for o, output in enumerate(outputs)]
+    varying = varying_axes(map(jax.typeof, operands))
+    missing = (tuple(varying - varying_axes([jax.typeof(result)])) for result in results)
+    return [jax.lax.pcast(x, axes, to="varying") if axes else x for x, axes in zip(results, missing, strict=True)]
+
+
+def varying_axes(types: Iterable[Any]) -> frozenset[Any]:
+    """Under `shard_map`, a result that did not vary over all its operands' mesh axes would silently be one shard's."""
+    return frozenset().union(*(type.manual_axis_type.varying for type in types))

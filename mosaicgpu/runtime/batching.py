@@ -19,7 +19,8 @@ from mosaicgpu.dialect.ops import access, control, custom, tma
 from mosaicgpu.dialect.ops.descriptors import MAX_RANK
 from mosaicgpu.dialect.types import Space
 from mosaicgpu.dtypes import bit_width, byte_count
-from mosaicgpu.runtime.compiled import CompiledKernel
+from mosaicgpu.runtime.arguments import untouched
+from mosaicgpu.runtime.compiled import CompiledKernel, traced_kernel
 
 Outputs = tuple[jax.ShapeDtypeStruct, ...]
 Aliases = tuple[tuple[int, int], ...]
@@ -37,7 +38,7 @@ def batch_launch(
     """`launch` binds the primitive. The body is not traced again, since what it closed over may have changed."""
     items = {i: jnp.moveaxis(operands[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
     size = next(iter(items.values())).shape[0]
-    traced = kernel._kernel
+    traced = traced_kernel(kernel)
     has_axis = tuple(a.ref.writable or b in items for a, b in zip(traced.body.arguments, traced.buffers, strict=True))
     if not isinstance(size, int) or _needs_own_launch(kernel, has_axis):
 
@@ -45,9 +46,9 @@ def batch_launch(
             chosen = (own.get(i, operand) for i, operand in enumerate(operands))
             return list(launch(*chosen, kernel=kernel, outputs=outputs, aliases=aliases))
 
-        results = jax.lax.map(launch_item, items)
+        results = jax.lax.map(launch_item, jax.tree.map(_gathered, items))
     elif size == 0:
-        results = [jnp.zeros((0, *output.shape), output.dtype) for output in outputs]
+        results = untouched(operands, [jax.ShapeDtypeStruct((0, *o.shape), o.dtype) for o in outputs], {})
     else:
         items |= {i: jax.lax.broadcast(operands[i], (size,)) for i, _ in aliases if i not in items}
         stacks = launch(
@@ -62,9 +63,16 @@ def batch_launch(
 
 @functools.lru_cache(maxsize=64)
 def _batched(kernel: CompiledKernel, size: int, has_axis: tuple[bool, ...]) -> CompiledKernel:
-    batch, launch = kernel._kernel.batch.within(size, has_axis), kernel._kernel.launch
-    batch.copies(launch.grid, launch.target.grid)  # Refused here, where the author's line is running.
-    return CompiledKernel(replace(kernel._kernel, batch=batch))
+    traced = traced_kernel(kernel)
+    batch = traced.batch.within(size, has_axis)
+    batch.copies(traced.launch.grid, traced.launch.target.grid)  # Refused here, where the author's line is running.
+    return CompiledKernel(replace(traced, batch=batch))
+
+
+def _gathered(array: jax.Array) -> jax.Array:
+    """JAX cannot loop over an axis that is explicitly sharded, and each device needs the whole anyway."""
+    sharding = jax.typeof(array).sharding
+    return jax.sharding.reshard(array, sharding.update(spec=())) if any(sharding.spec) else array
 
 
 def _padded_shape(shape: tuple[int, ...], dtype: Any) -> tuple[int, ...]:
@@ -84,7 +92,7 @@ def _trimmed(stack: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 
 def _needs_own_launch(kernel: CompiledKernel, has_axis: Sequence[bool]) -> bool:
-    traced = kernel._kernel
+    traced = traced_kernel(kernel)
     shared = {argument for argument, has in zip(traced.body.arguments, has_axis, strict=True) if not has}
     tensors = (copy.tensor for copy in map(tma.tensor_copy, traced.body.walk()) if copy)
     lacks_an_axis = any(t.is_static and len(t.shape) == MAX_RANK and t.buffer not in shared for t in tensors)
@@ -106,5 +114,5 @@ def _waits_for_other_blocks(kernel: Kernel) -> bool:
 
 def _reads_its_own_place(kernel: CompiledKernel) -> bool:
     """An author's PTX would see the hardware's grid, in which the batch has a part."""
-    has_ptx = any(op.kind in (custom.inline_ptx, custom.custom) for op in kernel._kernel.body.walk())
+    has_ptx = any(op.kind in (custom.inline_ptx, custom.custom) for op in traced_kernel(kernel).body.walk())
     return has_ptx and re.search(r"%n?(ctaid|clusterid)\b", kernel.nvvm) is not None

@@ -160,6 +160,10 @@ class CompiledKernel:
         return assembled
 
 
+def traced_kernel(compiled: CompiledKernel) -> ir.Kernel:
+    return compiled._kernel
+
+
 def has_side_effects(compiled: CompiledKernel) -> bool:
     return is_observable(compiled._kernel)
 

@@ -13,8 +13,9 @@ from jax.interpreters import ad, batching, mlir
 from mosaicgpu.dtypes import is_float
 from mosaicgpu.errors import KernelError
 from mosaicgpu.runtime import ffi
+from mosaicgpu.runtime.arguments import varying_axes
 from mosaicgpu.runtime.batching import batch_launch
-from mosaicgpu.runtime.compiled import CompiledKernel, custom_call_attributes, has_side_effects
+from mosaicgpu.runtime.compiled import CompiledKernel, custom_call_attributes, has_side_effects, traced_kernel
 from mosaicgpu.runtime.devices import default_gpu, requested_arch, target_of, wrong_card
 from mosaicgpu.runtime.effect import Observed
 from mosaicgpu.targets import target_named
@@ -34,9 +35,7 @@ def _run(*operands: Any, **params: Any) -> Any:
 def _results(
     *operands: Any, kernel: CompiledKernel, outputs: tuple[jax.ShapeDtypeStruct, ...], **params: Any
 ) -> tuple[list[Any], Any]:
-    # Under `shard_map`, a result that did not vary over the operands' mesh axes would silently be one shard's.
-    varying = frozenset().union(*(operand.manual_axis_type.varying for operand in operands))
-    manual = jax.sharding.ManualAxisType(varying=varying)
+    manual = jax.sharding.ManualAxisType(varying=varying_axes(operands))
     sharding = jax.sharding.NamedSharding(jax.sharding.get_abstract_mesh(), jax.sharding.PartitionSpec())
     results = [jax.core.ShapedArray(o.shape, o.dtype, sharding=sharding, manual_axis_type=manual) for o in outputs]
     return results, frozenset([Observed()] * has_side_effects(kernel))
@@ -57,11 +56,11 @@ def _lower_for_cuda(context: Any, *operands: Any, kernel: CompiledKernel, **para
 
 def _differentiate(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
     """Integers have no derivative, so a kernel that gives nothing else needs no rule."""
-    kernel = params["kernel"]
-    if any(a.ref.writable and is_float(a.ref.dtype) for a in kernel._kernel.body.arguments):
+    kernel = traced_kernel(params["kernel"])
+    if any(a.ref.writable and is_float(a.ref.dtype) for a in kernel.body.arguments):
         raise KernelError(
             f"The kernel `{kernel.name}` cannot be differentiated.",
-            related=[("It is defined here:", kernel._kernel.location)],
+            related=[("It is defined here:", kernel.location)],
             hint="give it a rule with `jax.custom_vjp` or `jax.custom_jvp`, or `jax.lax.stop_gradient` its inputs.",
         )
     results = launch_p.bind(*primals, **params)

@@ -58,8 +58,7 @@ def test_a_reduction_sees_zeros_past_the_edges(columns, by_tma):
         def _():
             out[...] = 0
 
-        sums = x[...].sum(1)
-        out[...] = out.load(sums.layout) + sums
+        out[...] += x[...].sum(1)
 
     x = numbers(20, columns)
     call = mg.block_call(
@@ -72,6 +71,48 @@ def test_a_reduction_sees_zeros_past_the_edges(columns, by_tma):
     )
     assert_same(call(x), x.sum(1))
     assert op_names(mg.compile(call, x)[0], "tma.load") == ["tma.load"] * by_tma
+
+
+def test_a_load_that_takes_another_layout_still_sees_what_was_there():
+    def body(x, out, kept):
+        kept[...] = x[0]
+        before = kept[...]
+        kept[...] = 1000
+        out[...] = x[...].sum(0) + before + kept[...]
+
+    x, whole, scratch = numbers(8, 32), mg.BlockSpec(), lambda: mg.Buffer(32, f32)
+    call = mg.block_call(body, out_shape=x[0], in_specs=whole, out_specs=whole, scratch=scratch)
+    assert_same(call(x), x.sum(0) + x[0] + 1000)
+
+
+def test_index_maps_and_scratch_see_the_same_grid_as_the_body():
+    def body(x, out, row):
+        out[...] = x[...] + 1000 * row.astype(f32)
+
+    x, each = numbers(3, 2, 4), mg.BlockSpec((None, None, 4), lambda i, j: (i, j, jnp.int32(0)))
+    mirrored = mg.BlockSpec((None, None, 4), lambda i, j: (mg.block_index(0), mg.grid_size(1) - 1 - j, 0))
+    options = {"in_specs": mirrored, "out_specs": each, "scratch": lambda: mg.block_index(0), "blocks": 2}
+    assert_same(mg.block_call(body, out_shape=x, grid=(3, 2), **options)(x), x[:, ::-1] + 1000 * numbers(3, 1, 1))
+
+
+def test_outputs_may_differ_in_length_and_scales_are_padded_with_zero_bits():
+    def body(x, long, short):
+        long[...] = short[...] = x[...]
+
+    x, each = numbers(5, dtype=np.uint8) + 120, mg.BlockSpec(4, same)
+    outputs = [spec((n,), jnp.float8_e8m0fnu) for n in (8, 3)]
+    long, short = mg.block_call(body, out_shape=outputs, grid=2, in_specs=each, out_specs=each)(
+        x.view(outputs[0].dtype)
+    )
+    assert_same(np.asarray(long).view(np.uint8), np.pad(x, (0, 3)))
+    assert_same(np.asarray(short).view(np.uint8), x[:3])
+
+
+def test_a_large_array_that_tma_cannot_copy_is_warned_of():
+    each, x = mg.BlockSpec((8, 128), same), spec((2048, 1001))
+    with pytest.warns(UserWarning, match="`(x|out)` are copied by threads.*4004-byte stride") as warned:
+        mg.compile(mg.block_call(copy, out_shape=x, grid=(256, 8), in_specs=each, out_specs=each), x)
+    assert warned[0].filename == __file__
 
 
 def test_scratch_lasts_along_sequential_axes():
@@ -205,6 +246,7 @@ def test_the_matmul_in_small_tiles(m, n, k):
 
 
 @pytest.mark.card
+@pytest.mark.filterwarnings("ignore:The blocks of")
 @pytest.mark.parametrize(("m", "n", "k"), [(4000, 5000, 3000), (1001, 777, 515), (1, 8, 8)])
 def test_the_matmul_on_large_and_odd_shapes(m, n, k):
     a, b = small_integers((m, k), bf16), small_integers((k, n), bf16, 1)
@@ -235,7 +277,8 @@ def test_an_unfinished_product_is_a_race_with_the_next_fetch(simulated):
 
 
 @pytest.mark.blackwell
-def test_a_matmul_on_blackwell():
+@pytest.mark.parametrize("depth", [152, 130], ids=["by TMA", "by threads"])
+def test_a_matmul_on_blackwell(depth):
     def body(a, b, out, acc, done):
         k = mg.block_index(1)
         mg.tcgen05.mma(acc, a, b, accumulate=k > 0)
@@ -246,7 +289,7 @@ def test_a_matmul_on_blackwell():
             done.wait()
             out[...] = acc[...]
 
-    a, b = small_integers((256, 152), bf16), small_integers((152, 64), bf16, 1)
+    a, b = small_integers((256, depth), bf16), small_integers((depth, 64), bf16, 1)
     call = mg.block_call(
         body,
         out_shape=spec((256, 64)),

@@ -7,6 +7,10 @@ from tests.support import refused
 X = np.zeros((16, 32), np.float32)
 ROWS = mg.BlockSpec((8, 32), lambda i: (i, 0))
 HALVED = mg.BlockSpec((16, 32), lambda i: (i // 2, 0))  # <-
+BY_J = mg.BlockSpec((8, 32), lambda i, j: (j, 0))  # <-
+BY_BOTH = mg.BlockSpec((8, 16), lambda i, j: (i, j))  # <-
+BY_I = mg.BlockSpec((8, 32), lambda i, j: (i, 0))
+TWO = {"out_shape": (X, X), "grid": (2, 2), "in_specs": BY_I}
 
 
 def copy(x, out):
@@ -37,6 +41,9 @@ def writes_its_input(x, out):
         (lambda: call(in_specs=mg.BlockSpec((8, 32), lambda i: (i, 32))), "counts blocks, not elements"),  # <-
         (lambda: call(in_specs=mg.BlockSpec((8, 32), lambda i: (i / 2, 0))), "integer scalars"),  # <-
         (lambda: call(out_specs=HALVED), "2 points .* side by side, but `out` has only 1 blocks"),
+        (lambda: call(**TWO, out_specs=[BY_I, BY_J]), "change along axis 1 of the grid, and come again along axis 0"),
+        (lambda: call(**TWO, out_specs=[BY_BOTH, BY_I], scratch=mg.Barrier), r"(?s)carried.*`sequential=\(1,\)`"),
+        (lambda: call(warps=32), "one must fetch for `warps=32`"),
         (lambda: call(in_specs=[ROWS, ROWS]), "has 2 entries, but there are 1 inputs"),
         (lambda: call(in_specs=[{"a": ROWS}]), "not arranged as it is"),
         (lambda: call(out_specs=[(8, 32)]), "not arranged as it is"),
@@ -51,7 +58,7 @@ def writes_its_input(x, out):
         (lambda: call(lambda x, out: x[...]), "store results to the output refs"),  # <-
         (lambda: call(lambda x, out: out.store(mg.block_index(1))), r"The grid \(2,\) has no axis 1"),  # <-
         (lambda: call(lambda x, out: out.store(mg.cluster_index(0))), "has no clusters"),  # <-
-        (lambda: call(writes_its_input), "a block of an input, which cannot be written"),
+        (lambda: call(writes_its_input), "`x` is a block of an input, which cannot be written"),
     ],
 )
 def test_mistakes_are_refused_at_their_line(attempt, message):

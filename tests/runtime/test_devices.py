@@ -88,6 +88,23 @@ def test_with_collectives_batches_workspaces_and_gradients(backend):
     assert_same(stack(np.stack([x, x + 1]), scale), np.stack([x, x + 1]) * scale)
 
 
+def test_a_call_that_launches_nothing_still_varies_over_the_mesh(simulated):
+    def carried(x, _):
+        nothing = mg.kernel(out_shape=spec(x.shape), grid=0)(lambda x, out: None)
+        return jax.lax.scan(lambda x, _: (nothing(x), None), x, length=2)[0]
+
+    assert_same(by_rows(carried, mesh_of("cpu"))(X[:2], BIAS), np.zeros((2, 128), np.float32))
+
+
+def test_launches_for_each_item_along_an_explicitly_sharded_axis(simulated):
+    @mg.kernel(out_shape=spec((128,)))
+    def reads_its_place(x, out):
+        out[...] = x[...] + mg.inline_ptx("mov.u32 $0, %nctaid.z;", i32).astype(x.dtype)
+
+    with jax.set_mesh(mesh_of("cpu", AxisType.Explicit)):
+        assert_same(jax.vmap(reads_its_place)(jax.device_put(X[:2], P("rows"))), X[:2] + 1)
+
+
 WORKER = """
 import sys, jax, numpy as np
 jax.config.update("jax_platforms", "cpu")

@@ -169,6 +169,7 @@ def closes_over(y):
     [
         (lambda: mg.kernel(add_one), r"write `@mg.kernel\(...\)`"),  # <-
         (lambda: increment(X.astype(np.complex64)), "'complex64', which `x` has"),  # <-
+        (lambda: increment(2**31), "does not fit in JAX's int32"),  # <-
         (lambda: increment([X, "1"]), "holds a str"),  # <-
         (lambda: run(lambda out: None, spec((1,)), X), "takes 1 input and 1 output refs"),  # <-
         (lambda: run(lambda x, out: x[...], spec((1,)), X), "store results to the output refs"),  # <-

@@ -247,3 +247,19 @@ def test_a_kernel_cannot_call_a_tuned_function():
     tuned = mg.autotune(warps=(1,))(add_one)
     with refused("a kernel's body cannot call it"):
         mg.kernel(out_shape=spec(X.shape))(lambda x, out: tuned(x))(X)  # <-
+
+
+def test_a_kernel_that_asserts_is_tuned_on_real_arrays_only(monkeypatch):
+    fake = Card().install(monkeypatch)
+
+    @mg.autotune(warps=(1, 2))
+    def checked(x, *, warps):
+        mg.kernel()(lambda x: mg.device_assert(x[...] >= 0))(x)
+        return add_one(x, warps=warps)
+
+    with refused("cannot be tuned on made-up arrays"):
+        jax.jit(lambda x: checked(x))(X)  # <-
+    checked.tune(X)
+    assert_same(jax.jit(checked)(X), X + 1)
+    assert mg.autotune(warps=(1, 2))(add_one).tune(spec(X.shape)).best == {"warps": 2}
+    assert fake.timings == [2, 2]

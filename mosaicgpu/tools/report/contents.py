@@ -13,7 +13,7 @@ from mosaicgpu.dialect.ops.roles import role_plans
 from mosaicgpu.errors import KernelError
 from mosaicgpu.lowering import journal, lower
 from mosaicgpu.runtime.collector import collector_paused
-from mosaicgpu.runtime.compiled import CompiledKernel
+from mosaicgpu.runtime.compiled import CompiledKernel, traced_kernel
 from mosaicgpu.targets import WARP_LANES, Target
 from mosaicgpu.tools.report.lines import take_notes
 from mosaicgpu.tools.report.listing import opcodes_by_line
@@ -63,7 +63,7 @@ class Contents:
 
 
 def gather(compiled: CompiledKernel) -> Contents:
-    kernel = compiled._kernel
+    kernel = traced_kernel(compiled)
     with collector_paused(), journal.recording() as entries:
         symbols = lower(kernel).symbols
     sources = read_sources([line_of(kernel.location), *(line_of(op.location) for op in kernel.body.walk())])

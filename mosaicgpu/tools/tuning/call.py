@@ -18,7 +18,7 @@ DISTINCT_DRAWS = 100_003  # Made-up values repeat after this many. It is prime, 
 
 
 class Call:
-    """Arrays are the leaves that are JAX's or NumPy's. Every other leaf is static."""
+    """Arrays are the leaves that are JAX's or NumPy's, or only their types. Every other leaf is static."""
 
     def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self._args, self._kwargs = tuple(args), dict(kwargs)
@@ -69,6 +69,10 @@ class Call:
     def needs_zeros(self) -> bool:
         return any(not _is_known(array) and _may_index(array.dtype) for array in self.arrays)
 
+    @property
+    def is_made_up(self) -> bool:
+        return not all(map(_is_known, self.arrays))
+
     def concrete(self) -> list[jax.Array]:
         """The caller's arrays where their values are known, and made-up ones elsewhere."""
         return [jnp.asarray(x) if _is_known(x) else _made_up(jax.typeof(x), i) for i, x in enumerate(self.arrays)]
@@ -89,7 +93,7 @@ def is_key(dtype: Any) -> bool:
 
 
 def _is_array(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array | np.ndarray)
+    return isinstance(leaf, jax.Array | np.ndarray | jax.ShapeDtypeStruct)
 
 
 def _described(leaf: Any) -> str:
@@ -97,7 +101,7 @@ def _described(leaf: Any) -> str:
 
 
 def _is_known(array: Any) -> bool:
-    return not isinstance(array, jax.core.Tracer)
+    return not isinstance(array, jax.core.Tracer | jax.ShapeDtypeStruct)
 
 
 def _may_index(dtype: Any) -> bool:

@@ -9,10 +9,11 @@ from typing import Any
 
 import jax
 
+from mosaicgpu.dialect.ops import debug
 from mosaicgpu.disk.files import digest_of
 from mosaicgpu.errors import KernelError, SimulationError
 from mosaicgpu.runtime import primitive
-from mosaicgpu.runtime.compiled import CompiledKernel, behaviour_digest, binary_of
+from mosaicgpu.runtime.compiled import CompiledKernel, behaviour_digest, binary_of, traced_kernel
 from mosaicgpu.runtime.devices import requested_arch
 from mosaicgpu.tools.tuning.call import Call, without_addresses
 from mosaicgpu.tools.tuning.outcome import Trial, TuningError, spelled
@@ -44,6 +45,16 @@ class Candidate:
         with self._judged():
             for kernel in self._kernels:
                 binary_of(kernel)
+
+    def refuse_assertions(self) -> None:
+        """One that failed on a GPU would end all work there."""
+        ops = (op for kernel in self._kernels for op in traced_kernel(kernel).body.walk())
+        if assertion := next((op for op in ops if op.kind is debug.assert_), None):
+            raise TuningError(
+                "A kernel that asserts cannot be tuned on made-up arrays, and the real ones are not known here.",
+                related=[("It asserts here:", assertion.location)],
+                hint="call the function's `tune` on real arrays first.",
+            )
 
     def compile_program(self, arrays: Sequence[jax.Array]) -> Repeated | None:
         with self._judged():

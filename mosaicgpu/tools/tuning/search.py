@@ -78,6 +78,8 @@ class Search:
     def _measure(self, card_name: str | None) -> Outcome:
         from tqdm import tqdm  # A process that never tunes does not pay for it.
 
+        for candidate in self._standing() if self.call.is_made_up else ():
+            candidate.refuse_assertions()
         traced, arrays = self._standing(), self.workers.run(self.call.concrete)
         programs: dict[Candidate, Repeated] = {}
         with tqdm(total=len(traced), desc=f"Tuning {name_of(self.function)}", postfix="compiling", unit="step") as bar:

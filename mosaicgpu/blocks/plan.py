@@ -1,0 +1,81 @@
+"""Chooses how deep a pipeline is, how many blocks share its grid, and how its warps share their registers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from mosaicgpu.blocks.grid import Grid
+from mosaicgpu.blocks.streams import Pace, Stream
+from mosaicgpu.dtypes import byte_count
+from mosaicgpu.errors import ResourceError
+from mosaicgpu.layouts import Buffer
+from mosaicgpu.targets import WARPGROUP_WARPS, Target
+
+MOST_STAGES = 4
+RUN_STAGES = 2  # Of blocks that last a whole run: the next is fetched while this one is in use.
+
+
+@dataclass(frozen=True)
+class Plan:
+    streams: Sequence[Stream]
+    grid: Grid
+    scratch: Sequence[Buffer]
+    target: Target
+    warps: int
+    blocks: int = 1
+    stages: int = 1  # For the inputs that change most often.
+
+    def sized(self, blocks: int | None, stages: int | None, multiprocessors: int) -> Plan:
+        """Chooses what is None. Blocks that share a multiprocessor hide one another's waits, and the GPU deals them out
+        more evenly than a persistent grid would. A persistent one has as few blocks as finish in the fewest rounds."""
+        runs, steps = self.grid.runs, self.grid.steps
+        if blocks is None and replace(self, stages=stages or min(MOST_STAGES, steps)).fills_multiprocessor:
+            blocks = -(-runs // -(-runs // multiprocessors))
+        plan = replace(self, blocks=min(runs, blocks or runs), stages=stages or 1)
+        if stages is None:
+            deepest_first = (
+                replace(plan, stages=n) for n in range(min(MOST_STAGES, steps * -(-runs // plan.blocks)), 1, -1)
+            )
+            plan = next((each for each in deepest_first if each.shared_bytes < self.target.shared_bytes), plan)
+        if self.warps <= self.target.warps < plan.launched_warps:
+            raise ResourceError(
+                f"A block has at most {self.target.warps} warps, and one must fetch for `warps={self.warps}`."
+            )
+        return plan
+
+    def inputs(self, pace: Pace, *, by_tma: bool) -> list[Stream]:
+        return [s for s in self.streams if not s.blocked.is_output and s.by_tma == by_tma and s.pace(self.grid) is pace]
+
+    def outputs(self, pace: Pace) -> list[Stream]:
+        return [s for s in self.streams if s.blocked.is_output and s.pace(self.grid) is pace]
+
+    def ring_stages(self, pace: Pace) -> int:
+        if pace is Pace.RUN and self.inputs(Pace.STEP, by_tma=True):
+            return min(self.stages, RUN_STAGES)
+        return 1 if pace is Pace.KERNEL else self.stages
+
+    @property
+    def shared_bytes(self) -> int:
+        """Short of what the body allocates, and of padding."""
+        held = [(s.blocked.buffer, self.ring_stages(s.pace(self.grid)) if s.is_fetched else 1) for s in self.streams]
+        held += [(buffer, 1) for buffer in self.scratch]
+        return sum(count * byte_count(buffer.dtype, math.prod(buffer.shape)) for buffer, count in held)
+
+    @property
+    def fills_multiprocessor(self) -> bool:
+        return 2 * self.shared_bytes > self.target.shared_bytes
+
+    @property
+    def fetches(self) -> bool:
+        return any(stream.is_fetched for stream in self.streams)
+
+    @property
+    def moves_registers(self) -> bool:
+        """The fetching warp would otherwise keep those of a whole warpgroup idle."""
+        return self.fills_multiprocessor and self.warps > WARPGROUP_WARPS and self.warps % WARPGROUP_WARPS == 0
+
+    @property
+    def launched_warps(self) -> int:
+        return self.warps + self.fetches * (WARPGROUP_WARPS if self.moves_registers else 1)
