@@ -8,7 +8,17 @@ CUDA := $(if $(DRIVER),$(shell test $(DRIVER) -ge 580 && echo cuda13 || echo cud
 installed = $(if $(filter .venv/bin/python,$(RUN)),.venv/installed-$(1)$(CUDA:%=-%))
 comma := ,
 
-.PHONY: demo test test-blackwell lint wheel-check
+# Few of the installed modules are ever imported, so Python compiles each when it is, and must keep the result.
+INSTALL := .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable
+unexport PYTHONDONTWRITEBYTECODE
+
+# The tests that depend on the version of JAX or Python: calls, jaxprs, names and lines from bytecode, and a matmul.
+QUICK := tests/runtime
+QUICK += tests/language/test_map.py
+QUICK += tests/reports/test_content.py
+QUICK += tests/test_examples.py::test_demo
+
+.PHONY: demo test test-blackwell test-newest lint wheel-check
 
 demo: $(call installed,base)
 	$(RUN) -m mosaicgpu demo
@@ -19,6 +29,12 @@ test: $(call installed,dev)
 # On a Blackwell card these run there. Anywhere else they are simulated.
 test-blackwell: $(call installed,dev)
 	$(RUN) -m pytest -q -n auto --maxprocesses 8 -m blackwell
+
+# With the latest Python that is installed, or with NEWEST_PYTHON. It runs on the CPU.
+test-newest:
+	$(PYTHON) .ci/newest_venv.py .venv-newest $(NEWEST_PYTHON)
+	@.venv-newest/bin/python -c 'import jax, platform; print(f"Python {platform.python_version()}, JAX {jax.__version__}")'
+	.venv-newest/bin/python -m pytest -q $(QUICK)
 
 lint: $(call installed,dev)
 	$(RUN) -m ruff check
@@ -37,9 +53,9 @@ wheel-check: $(call installed,dev)
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
 .venv/installed-base$(CUDA:%=-%): pyproject.toml | .venv/bin/python
-	.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.$(CUDA:%=[%])'
+	$(INSTALL) '.$(CUDA:%=[%])'
 	touch $@
 
 .venv/installed-dev$(CUDA:%=-%): pyproject.toml | .venv/bin/python
-	.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev$(CUDA:%=$(comma)%)]'
+	$(INSTALL) '.[dev$(CUDA:%=$(comma)%)]'
 	touch $@
