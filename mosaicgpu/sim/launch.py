@@ -28,6 +28,7 @@ _MAX_THREADS = 1024
 _REGISTERS_PER_SM = 65536
 
 
+@rare_collections()
 def run_ptx(
     ptx: str,
     *,
@@ -91,7 +92,7 @@ def run_ptx(
     )
     try:
         # Overflow and NaN are ordinary results, and inactive lanes compute on poison.
-        with np.errstate(all="ignore"), rare_collections():
+        with np.errstate(all="ignore"):
             Scheduler(launch, seed).run()
     except SimulationError as error:
         if not isinstance(error, RaceError):

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from mosaicgpu.sim.lanes import Array, flags_of, mask_of
 
 if TYPE_CHECKING:
@@ -25,9 +23,9 @@ class Values(dict[tuple[bytes, str], Array]):
     def share(self, registers: list[Array], slots: Iterable[int]) -> None:
         for slot in slots:
             value = registers[slot]
-            if value.dtype == np.bool_:  # The array that a wait gives, too.
+            if (kind := value.dtype.char) == "?":  # A predicate takes the array that a wait gives, too.
                 value = flags_of(mask_of(value))
-            registers[slot] = self.setdefault((value.tobytes(), value.dtype.char), value)
+            registers[slot] = self.setdefault((value.tobytes(), kind), value)
 
 
 class Shortcut(NamedTuple):
