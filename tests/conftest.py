@@ -1,5 +1,8 @@
+import gc
 import os
 
+# Products are small here, and OpenBLAS's threads spin after each, on the cores of the other test processes.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Several test processes share one card, and `shard_map` needs two CPU devices.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -14,6 +17,12 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
 )
 hypothesis.settings.load_profile("seeded")
+gc.set_threshold(100_000)  # JAX's caches keep millions of objects alive, which each full collection searches.
+
+
+def pytest_collection_finish():
+    """Modules and tests live to the end, so no collection need look at them."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -1,5 +1,6 @@
 """Ten times the work takes at most ten times the calls and the memory. Calls stand in for time, being repeatable."""
 
+import gc
 import sys
 import tracemalloc
 
@@ -78,6 +79,7 @@ def calls_of(work):
 
 
 def peak_memory_of(work):
+    gc.collect(0)  # What ran before must not decide when the collector next does.
     tracemalloc.start()
     try:
         work()
