@@ -7,7 +7,7 @@ import sys
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import find
+from hypothesis import Phase, find, settings
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
@@ -28,7 +28,7 @@ from mosaicgpu import testing
     ],
 )
 def test_strategies_reach_the_hard_cases(strategy, wanted):
-    assert wanted(find(strategy, wanted))
+    assert wanted(find(strategy, wanted, settings=settings(max_examples=2000, phases=[Phase.generate])))
 
 
 def test_addresses_of_a_small_buffer():

@@ -108,6 +108,11 @@ def test_widening_first_loses_no_range(operands, types, take):
     assert_product(multiply(*operands(types)), *operands(types))
 
 
+@functools.partial(jax.jit, static_argnums=2)
+def loses_range(data, scale, k_major):
+    return widening.widen([Scaled(data, scale, k_major)], bf16, None).flags.any()
+
+
 @pytest.mark.parametrize("k_major", [True, False])
 @pytest.mark.parametrize(
     ("element", "exponent", "lost"),
@@ -116,8 +121,7 @@ def test_widening_first_loses_no_range(operands, types, take):
 def test_only_an_element_that_bf16_cannot_hold_asks_for_a_second_product(element, exponent, lost, k_major):
     data, scale = operand(80, 288, "e4m3", "i8", 0)
     data[70, 256:], scale[70, 8] = element, exponent
-    given = Scaled(data if k_major else data.T, scale, k_major)
-    assert widening.widen([given], bf16, None).flags.any() == lost
+    assert loses_range(data if k_major else data.T, scale, k_major) == lost
 
 
 @pytest.mark.card

@@ -1,5 +1,6 @@
 """Reductions by any combiner, and scans."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -84,7 +85,8 @@ def test_named_reductions_and_scans(dtype, axis):
         .astype(dtype)
     )
     names, wide = ["prod", "argmin", "any", "all", "mean", "cumsum", "cumprod"], x.astype(np.float64)
-    expected = [getattr(wide, name)(axis).astype(getattr(jnp, name)(x, axis).dtype) for name in names]
+    in_jax = jax.eval_shape(lambda x: [getattr(jnp, name)(x, axis) for name in names], x)
+    expected = [getattr(wide, name)(axis).astype(like.dtype) for name, like in zip(names, in_jax, strict=True)]
 
     def body(x, *outs):
         for name, out in zip(names, outs, strict=True):

@@ -46,7 +46,8 @@ def test_map_keeps_the_integer_rules_of_lax(dtype):
             out[...] = result
 
     with jax.enable_x64(dtype is np.int64):
-        jax.tree.map(assert_same, run(body, [spec(a.shape, dtype)] * len(functions), a, b), on_cpu(all_of_them, a, b))
+        expected = on_cpu(jax.jit(all_of_them), a, b)
+        jax.tree.map(assert_same, run(body, [spec(a.shape, dtype)] * len(functions), a, b), expected)
 
 
 def test_map_broadcasts_and_keeps_python_numbers_weak():

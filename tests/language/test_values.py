@@ -54,9 +54,11 @@ def test_integer_operators(dtype):
     functions = [*ARITHMETIC, *BITWISE, *ORDERS, operator.floordiv, operator.mod, operator.lshift, operator.rshift]
     functions += [lambda a, b: a // 8, lambda a, b: a % 8, lambda a, b: a // 7, lambda a, b: 100 - a, lambda a, b: a**3]
 
+    all_in_jax = jax.jit(lambda a, b: [function(a, b) for function in functions])  # One program compiles sooner.
+
     def in_jax(function, a, b):
         with jax.default_device(jax.devices("cpu")[0]):
-            return function(jnp.asarray(a), jnp.asarray(b))
+            return all_in_jax(a, b)[functions.index(function)]
 
     apply_all(functions, dtype, in_jax)
 

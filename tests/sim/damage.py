@@ -95,7 +95,7 @@ DAMAGES = {
     "lost semicolon": _instruction(r"(;)", "", ",", ";;"),
     "lost semicolon of a declaration": _anywhere(_DECLARATION + r"(;)", "", ":", ";;"),
     "lost quote": _anywhere(r'(")', ""),
-    "open comment": _anywhere(r"(;)(?![\s\S]*\*/)", "; /*", "/* / *"),
+    "open comment": _anywhere(r"(;)", "; /*", "/* / *"),
     "stray text": _anywhere(r";()[ \t]*$", "*/", "#", "?", "`", "=", "1", '"', "'"),
     "foreign character": _anywhere(r"(\S)", "<>\0", "\x1b<>", "é", "<>\x7f", "\ufeff<>", "\u0663", "\udc80", "\xa0<>"),
     "label": _anywhere(r"^(\$\w+:)[ \t]*$(?!\s*\.b\d)", "<> <>", "1<>", "<>:", ":"),
