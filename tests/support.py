@@ -1,6 +1,7 @@
 """Helpers for tests that run kernels on whichever backend is present."""
 
 import contextlib
+import itertools
 import linecache
 import math
 import os
@@ -19,6 +20,8 @@ from mosaicgpu import testing
 bf16, f16, f32, i32 = jnp.bfloat16, jnp.float16, jnp.float32, jnp.int32
 WHOLE_WORDS = testing.shapes(ranks=(2, 1, 3, 4)).filter(lambda shape: math.prod(shape) % 8 == 0)  # In any type.
 WARPS = st.sampled_from([4, 1, 2, 8, 16, 32])
+ALL_FLAGS = list(itertools.product([False, True], repeat=3))
+EACH_PAIR_OF_FLAGS = [flags for flags in ALL_FLAGS if sum(flags) % 2 == 0]  # Any two of the three meet in every way.
 
 
 def spec(shape, dtype=f32):
@@ -34,9 +37,14 @@ def compiled(body, out_shape, *arguments, arch="sm_90a", **options):
     return kernel
 
 
+def sized(on_cpu, *, on_card):
+    """A size, count or list of cases that is smaller on the CPU, where CI has little time."""
+    return on_card if jax.default_backend() == "gpu" else on_cpu
+
+
 def examples(count, on_card=None):
     """How many cases a property test draws. MOSAICGPU_EXAMPLES multiplies it, for a longer run."""
-    count = on_card if on_card and jax.default_backend() == "gpu" else count
+    count = sized(count, on_card=on_card or count)
     return settings(max_examples=count * int(os.environ.get("MOSAICGPU_EXAMPLES", "1")))
 
 

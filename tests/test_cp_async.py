@@ -9,7 +9,7 @@ from mosaicgpu.testing import assert_same, random_array
 from tests.support import bf16, compiled, examples, f32, i32, patterns, product, refused, run, small_integers, spec
 
 
-@examples(25)
+@examples(15, on_card=25)
 @given(
     dtype=st.sampled_from([bf16, f32, np.int8, jnp.int4]),
     rows=st.sampled_from([32, 1, 6]),

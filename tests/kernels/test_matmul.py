@@ -13,7 +13,7 @@ from mosaicgpu.kernels import blackwell_matmul, hopper_matmul, matmul
 from mosaicgpu.kernels.dense import choose_tiling
 from mosaicgpu.runtime import devices
 from mosaicgpu.testing import assert_same
-from tests.support import bf16, f16, f32, refused, small_integers, spec
+from tests.support import ALL_FLAGS, EACH_PAIR_OF_FLAGS, bf16, f16, f32, refused, sized, small_integers, spec
 
 ORDERS = list(itertools.product([False, True], repeat=2))
 KERNELS = {"sm_90a": hopper_matmul.hopper_matmul, "sm_100a": blackwell_matmul.blackwell_matmul}
@@ -30,9 +30,9 @@ def check_exact(multiply, m, n, k, dtype=bf16, transpose_a=False, transpose_b=Fa
     assert_same(result, (a.astype(np.float32) @ b.astype(np.float32) + 0).astype(dtype))
 
 
-@pytest.mark.parametrize(("transpose_a", "transpose_b"), ORDERS)
-@pytest.mark.parametrize(("shape", "dtype"), [((256, 128, 128), bf16), ((131, 77, 203), f16)])
-def test_every_order_and_type(shape, dtype, transpose_a, transpose_b, arch):
+@pytest.mark.parametrize(("transpose_a", "transpose_b", "ragged"), sized(EACH_PAIR_OF_FLAGS, on_card=ALL_FLAGS))
+def test_every_order_and_type(transpose_a, transpose_b, ragged, arch):
+    shape, dtype = ((131, 77, 203), f16) if ragged else ((256, 128, 128), bf16)
     multiply = jax.jit(functools.partial(matmul, transpose_a=transpose_a, transpose_b=transpose_b, arch=arch))
     check_exact(multiply, *shape, dtype, transpose_a, transpose_b)
 
@@ -55,18 +55,23 @@ def test_ragged_edges_need_no_padding():
     assert (pads(200), pads(201)) == (False, True)
 
 
-@pytest.mark.parametrize(("transpose_a", "transpose_b"), [(False, False), (True, True)])
+TILINGS = [(384, 520, 256, 4), (384, 256, 256, 2), (1160, 264, 128, 6), (640, 192, 64, 2)]
+
+
 @pytest.mark.parametrize(
-    ("m", "n", "width", "blocks"), [(384, 520, 256, 4), (384, 256, 256, 2), (1160, 264, 128, 6), (640, 192, 64, 2)]
+    ("sizes", "transposed"),
+    sized(list(zip(TILINGS, itertools.cycle([False, True]))), on_card=list(itertools.product(TILINGS, [False, True]))),
+    ids=str,
 )
-def test_blocks_that_work_through_many_tiles(m, n, width, blocks, transpose_a, transpose_b, arch):
+def test_blocks_that_work_through_many_tiles(sizes, transposed, arch):
     """With an odd number of tile rows, the last block of a cluster lies wholly outside."""
+    m, n, width, blocks = sizes
     tiling = dataclasses.replace(choose_tiling(m, n, blocks), n=width, stages=3, band=2)
 
     def multiply(a, b):
-        return KERNELS[arch](a, b, spec((m, n), bf16), transpose_a, transpose_b, tiling, arch)
+        return KERNELS[arch](a, b, spec((m, n), bf16), transposed, transposed, tiling, arch)
 
-    check_exact(multiply, m, n, 136, bf16, transpose_a, transpose_b)
+    check_exact(multiply, m, n, 136, bf16, transposed, transposed)
 
 
 @pytest.mark.parametrize("dtype", [bf16, f16])

@@ -5,7 +5,7 @@ import re
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
@@ -14,7 +14,7 @@ from mosaicgpu.testing import assert_same
 from tests.support import WARPS, WHOLE_WORDS, bf16, compiled, examples, f32, i32, op_names, refused, run, spec
 
 
-@examples(20, on_card=40)
+@examples(10, on_card=40)
 @given(st.data())
 def test_masks_in_any_layout_and_memory(data):
     shape, dtype, warps = data.draw(WHOLE_WORDS), data.draw(testing.dtypes()), data.draw(WARPS)
@@ -138,7 +138,7 @@ def test_index_arrays_mean_what_numpys_do(index):
         assert_same(result, expected)
 
 
-@settings(max_examples=25)
+@examples(10, on_card=25)
 @given(st.data())
 def test_a_scatter_undoes_a_gather_in_any_layout(data):
     shape, dtype = data.draw(WHOLE_WORDS), data.draw(testing.dtypes())

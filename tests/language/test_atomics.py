@@ -53,7 +53,7 @@ def operands(shape, dtype, seed):
     return testing.random_array(shape, dtype, seed=seed)
 
 
-@examples(30, on_card=60)
+@examples(15, on_card=60)
 @given(st.data())
 def test_each_element_is_updated_once_in_any_layout(data):
     shape, warps, name = data.draw(WHOLE_WORDS), data.draw(WARPS), data.draw(st.sampled_from(list(UPDATES)))

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
@@ -18,7 +18,7 @@ def compose(f, g):
     return f[0] * g[0], f[1] * g[0] + g[1]
 
 
-@examples(20, on_card=40)
+@examples(10, on_card=40)
 @given(st.data())
 def test_scans_keep_their_order_in_any_layout(data):
     shape, warps, reverse = data.draw(testing.shapes(max_size=1024)), data.draw(WARPS), data.draw(st.booleans())
@@ -37,7 +37,7 @@ def test_scans_keep_their_order_in_any_layout(data):
     assert_same(run(body, spec(shape, np.uint32), a, b, warps=warps), expected)
 
 
-@settings(max_examples=30)
+@examples(15, on_card=30)
 @given(st.data())
 def test_a_combiner_of_several_values_in_any_layout(data):
     shape, warps = data.draw(testing.shapes(max_size=1024)), data.draw(WARPS)

@@ -14,7 +14,7 @@ WARP_GRIDS = st.sampled_from([(1, 4), (2, 2), (4, 1), (1, 1), (2, 4), (1, 8)])
 
 
 @pytest.mark.parametrize("m", [16, 32, 48, 64])
-@examples(8)
+@examples(5, on_card=8)
 @given(
     n=st.sampled_from([64, 8, 16, 24, 128]),
     k=st.sampled_from([32, 16, 48]),

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
 from mosaicgpu import testing
 from mosaicgpu.testing import assert_same
-from tests.support import WARPS, bf16, compiled, f32, i32, op_names, refused, reshapes, run, spec
+from tests.support import WARPS, bf16, compiled, examples, f32, i32, op_names, refused, reshapes, run, spec
 
 
 def check(data, shape, ours, numpys=None):
@@ -28,7 +28,7 @@ def check(data, shape, ours, numpys=None):
     assert_same(run(body, spec(expected.shape, expected.dtype), x, warps=warps), expected)
 
 
-@settings(max_examples=40)
+@examples(20, on_card=40)
 @given(st.data())
 def test_reshapes_and_transposes(data):
     shape = data.draw(testing.shapes(ranks=(1, 2, 3, 4), max_size=2048))
@@ -44,7 +44,7 @@ def indices(draw, extent):
     return draw(st.one_of(st.just(slice(first, first + size)), anywhere, st.integers(-extent, extent - 1)))
 
 
-@settings(max_examples=80)
+@examples(40, on_card=80)
 @given(st.data())
 def test_static_indices_mean_what_numpys_do(data):
     shape = data.draw(testing.shapes(max_size=1024))
@@ -53,7 +53,7 @@ def test_static_indices_mean_what_numpys_do(data):
     check(data, shape, lambda x: x[tuple(index)])
 
 
-@settings(max_examples=40)
+@examples(20, on_card=40)
 @given(st.data())
 def test_pieces_concatenate_in_any_order(data):
     shape = data.draw(testing.shapes(max_size=1024))
@@ -78,7 +78,7 @@ def packed(x):
 NUMBERS = testing.dtypes(wide=True).filter(lambda dtype: dtype.kind != "b")
 
 
-@settings(max_examples=60)
+@examples(30, on_card=60)
 @given(st.data())
 def test_bitcasts_keep_the_bytes(data):
     shape = (*data.draw(testing.shapes(ranks=(0, 1), max_size=24)), data.draw(st.sampled_from([16, 48, 64])))

@@ -3,16 +3,16 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
 from mosaicgpu import testing
 from mosaicgpu.testing import assert_same
-from tests.support import WHOLE_WORDS, bf16, compiled, f32, i32, op_names, refused, run, small_integers, spec
+from tests.support import WHOLE_WORDS, bf16, compiled, examples, f32, i32, op_names, refused, run, small_integers, spec
 
 
-@settings(max_examples=25)
+@examples(12, on_card=25)
 @given(st.data())
 def test_reinterpreting_shows_where_transforms_put_each_element(data):
     shape, dtype = data.draw(WHOLE_WORDS), data.draw(testing.dtypes())

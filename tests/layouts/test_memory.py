@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
@@ -10,7 +10,7 @@ from mosaicgpu import testing
 from mosaicgpu.layouts.memory import Start
 from mosaicgpu.layouts.transforms import memory_layout
 from mosaicgpu.layouts.views import bitcast_view, reshaped_view
-from tests.support import bf16, reshapes
+from tests.support import bf16, examples, reshapes
 
 DTYPES = testing.dtypes(wide=True)
 
@@ -35,7 +35,7 @@ def test_swizzles_move_the_first_unit_of_each_row(width, units):
     assert list(addresses(memory)[:, 0] % width // 16) == units
 
 
-@settings(max_examples=400)
+@examples(150, on_card=400)
 @given(st.data())
 def test_a_window_shows_its_parents_bytes_or_is_refused(data):
     buffer = data.draw(testing.buffers(data.draw(testing.shapes(max_size=1024)), data.draw(DTYPES)))
@@ -55,7 +55,7 @@ def test_a_window_shows_its_parents_bytes_or_is_refused(data):
         assert base % window.alignment == 0
 
 
-@settings(max_examples=400)
+@examples(150, on_card=400)
 @given(st.data())
 def test_views_compose(data):
     """Any chain of views shows the addresses that the same chain shows of an array of addresses."""

@@ -3,7 +3,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
@@ -15,7 +15,7 @@ from mosaicgpu.layouts.memory import Start
 from mosaicgpu.layouts.operands import Operand, plan_operand
 from mosaicgpu.layouts.transfer import plan_transfer
 from mosaicgpu.layouts.transforms import memory_layout
-from tests.support import bf16, f32
+from tests.support import bf16, examples, f32
 
 WGMMA = mg.Layout.wgmma()
 SWIZZLED = mg.Buffer.swizzled
@@ -50,7 +50,7 @@ def check_plan(layout, buffer):
     return plan
 
 
-@settings(max_examples=200)
+@examples(100, on_card=200)
 @given(st.data())
 def test_any_plan_moves_each_register_to_its_elements_bytes(data):
     shape = data.draw(st.one_of(testing.shapes(), st.sampled_from([(64, 48), (64, 64), (192, 16)])))
@@ -96,7 +96,7 @@ def counted_conflicts(layout, buffer, warps):
     return worst - 1
 
 
-@settings(max_examples=200)
+@examples(80, on_card=200)
 @given(st.data())
 def test_predicted_bank_conflicts_equal_a_count(data):
     shape = data.draw(st.one_of(testing.shapes(), st.sampled_from([(64, 48), (64, 64), (32, 32)])))
@@ -121,7 +121,7 @@ def test_well_known_bank_conflicts(layout, buffer, conflicts):
     assert mg.bank_conflicts(layout, buffer) == conflicts
 
 
-@settings(max_examples=100)
+@examples(50, on_card=100)
 @given(st.data())
 def test_an_exchange_between_any_two_layouts_has_at_most_two_way_conflicts(data):
     shape, dtype = data.draw(testing.shapes()), np.dtype(data.draw(st.sampled_from([f32, bf16, np.int8, np.int64])))

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
 from mosaicgpu import testing
 from mosaicgpu.layouts.derived import default_layout, merge_layouts, reshaped
 from mosaicgpu.layouts.register import copy_bits, register_count
-from tests.support import WARPS, reshapes
+from tests.support import WARPS, examples, reshapes
 
 
 def held(layout, shape, thread):
@@ -74,7 +74,7 @@ def test_each_element_has_exactly_one_owner(data):
     assert sorted(testing.elements(layout, shape, warps=warps)[owners].ravel()) == list(range(len(counts)))
 
 
-@settings(max_examples=300)
+@examples(150, on_card=300)
 @given(st.data())
 def test_transposes_and_reshapes_keep_each_element_in_its_thread(data):
     shape = data.draw(testing.shapes(max_size=1024))

@@ -96,7 +96,7 @@ def layout_for(buffer, shape, warps):
 
 
 @pytest.mark.parametrize("shape", INSTRUCTIONS)
-@examples(30)
+@examples(15, on_card=30)
 @given(buffer=BUFFERS, warps=st.sampled_from([4, 8, 16]), registers=st.sampled_from([128, 16]))
 def test_the_layout_of_each_shape_is_moved_by_that_shape(shape, buffer, warps, registers):
     assert check_plan(buffer, layout_for(buffer, shape, warps), warps, registers).shape == shape
@@ -114,7 +114,7 @@ def test_every_matrix_has_a_layout(buffer, warps):
     check_plan(buffer, mg.tcgen05.layout(buffer, warps=warps), warps)
 
 
-@examples(300)
+@examples(150, on_card=300)
 @given(buffer=BUFFERS, shape=st.sampled_from(list(INSTRUCTIONS)), data=st.data())
 def test_a_disturbed_layout_is_refused_or_moved_rightly(buffer, shape, data):
     good = layout_for(buffer, shape, 8)

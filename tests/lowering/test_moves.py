@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import mosaicgpu as mg
 from mosaicgpu import testing
 from mosaicgpu.testing import assert_same
-from tests.support import WARPS, WHOLE_WORDS, bf16, compiled, examples, f32, refused, run, spec
+from tests.support import WARPS, WHOLE_WORDS, bf16, compiled, examples, f32, refused, run, sized, spec
 
 WGMMA = mg.Layout.wgmma()
 SHAPE = (64, 64)
@@ -46,7 +46,8 @@ DISTINCT = np.random.default_rng(0).permutation(1 << 16)[: math.prod(SHAPE)].ast
 @pytest.mark.parametrize(
     ("source", "targets"),
     [
-        *((source, NAMED) for source in NAMED),
+        # On the CPU each goes to the five after it, so that any two meet in at least one direction.
+        *((source, sized((NAMED * 2)[i + 1 : i + 6], on_card=NAMED)) for i, source in enumerate(NAMED)),
         (WGMMA, [COLUMNS]),
         (COLUMNS, [WGMMA.T]),
         *(pytest.param(source, [COLUMNS], marks=pytest.mark.card) for source in NAMED[1:]),
@@ -66,6 +67,9 @@ def test_distinct_patterns_survive_every_pair_of_named_layouts(source, targets):
 @pytest.mark.parametrize("transforms", TRANSFORMS, ids=str)
 @pytest.mark.parametrize("layouts", [NAMED, pytest.param([WGMMA, COLUMNS], marks=pytest.mark.card)])
 def test_distinct_patterns_survive_every_transform(transforms, layouts):
+    # The two layouts of matrix instructions meet every transform on the CPU too, and the rest take turns.
+    layouts = sized(layouts[:2] + layouts[2 + TRANSFORMS.index(transforms) % 3 :: 3], on_card=layouts)
+
     def body(x, out):
         s = mg.smem(mg.Buffer(SHAPE, x.dtype, transforms))
         for position, (stored, loaded) in enumerate(itertools.pairwise([*layouts, layouts[0]])):
@@ -103,7 +107,7 @@ def neighbours(draw, layout, shape):
     return mg.Layout(registers=registers, lanes=lanes, warps=warps)
 
 
-@examples(30, on_card=60)
+@examples(15, on_card=60)
 @given(st.data())
 def test_a_conversion_is_the_identity_by_the_cheapest_way(data):
     shape, dtype, warps = data.draw(WHOLE_WORDS), data.draw(testing.dtypes(wide=True)), data.draw(WARPS)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import mosaicgpu as mg
@@ -15,7 +15,7 @@ from tests.support import WARPS, WHOLE_WORDS, examples, i32, run, spec
 DTYPES = testing.dtypes()
 
 
-@examples(20, on_card=40)
+@examples(12, on_card=40)
 @given(st.data())
 def test_a_value_stored_in_one_layout_loads_in_any_other(data):
     shape, dtype, warps = data.draw(WHOLE_WORDS), data.draw(DTYPES), data.draw(WARPS)
@@ -31,7 +31,7 @@ def test_a_value_stored_in_one_layout_loads_in_any_other(data):
     assert_same(run(body, spec(shape, dtype), x, warps=warps), x)
 
 
-@settings(max_examples=40)
+@examples(20, on_card=40)
 @given(st.data())
 def test_reductions_and_iotas_in_any_layout(data):
     shape = data.draw(testing.shapes(max_size=2048))

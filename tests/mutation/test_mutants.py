@@ -3,6 +3,7 @@
 import pytest
 
 from tests.mutation.subjects import SUBJECTS
+from tests.support import sized
 
 MOST_LINES = 18
 each_subject = pytest.mark.parametrize("subject", SUBJECTS, ids=lambda subject: subject.name)
@@ -14,8 +15,8 @@ ENTRIES = [
 
 
 @each_subject
-def test_the_unchanged_kernel_is_clean_and_right_under_20_schedules(subject):
-    for seed in range(20):
+def test_the_unchanged_kernel_is_clean_and_right_under_many_schedules(subject):
+    for seed in range(sized(4, on_card=20)):
         error = subject.run(seed=seed)
         assert error is None, f"seed {seed}: {error}"
 

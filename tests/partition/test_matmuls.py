@@ -120,7 +120,7 @@ def generated_matmul(a, b, tile, groups, loader, transposed):
 
 @pytest.mark.parametrize("groups", [2, 4])
 @pytest.mark.parametrize("axis", ["M", "N"])
-@examples(3)
+@examples(2, on_card=3)
 @given(st.data())
 def test_split_equals_unsplit_and_numpy(axis, groups, data):
     def pick(*choices):

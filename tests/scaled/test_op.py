@@ -20,7 +20,7 @@ from tests.scaled.support import (
     operand,
     pairs_in,
 )
-from tests.support import bf16, compiled, f32, run, spec, staged
+from tests.support import bf16, compiled, f32, run, sized, spec, staged
 
 CHOICES = {
     "types": list(itertools.product(TYPES, repeat=2)),
@@ -82,13 +82,19 @@ def test_every_pair_of_choices(case):
     check(**case)
 
 
-@pytest.mark.parametrize("case", random.Random(0).sample(CASES, 8), ids=case_name)
+def sample(seed):
+    """On the CPU each is cut to one warpgroup's rows, and to two blocks of K."""
+    cases, most = random.Random(seed).sample(CASES, 8), {"m": 64, "n": 32, "k": 64}
+    return sized([case | {axis: min(case[axis], most[axis]) for axis in most} for case in cases], on_card=cases)
+
+
+@pytest.mark.parametrize("case", sample(0), ids=case_name)
 def test_a_sample_for_hopper(case, simulated):
     check(**case, arch="sm_90a")
 
 
 @pytest.mark.blackwell
-@pytest.mark.parametrize("case", random.Random(1).sample(CASES, 8), ids=case_name)
+@pytest.mark.parametrize("case", sample(1), ids=case_name)
 def test_a_sample_for_blackwell(case):
     check(**case, arch="sm_100a")
 

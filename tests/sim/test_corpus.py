@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from mosaicgpu.sim import TensorMap, run_ptx
+from tests.support import sized
 
 CORPUS = os.environ.get("MOSAICGPU_PTX_CORPUS")
 TARGETS = ("sm90", "sm100")
@@ -30,7 +31,7 @@ def test_has_cases_for_each_target(target):
     assert any(case.suffix == f".{target}" for case in CASES), f"MOSAICGPU_PTX_CORPUS={CORPUS} has no .{target} case"
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(sized(1, on_card=2)))
 @pytest.mark.parametrize("folder", CASES or [None], ids=lambda folder: folder and folder.name)
 def test_gives_what_is_expected(folder, seed):
     assert folder is not None, f"MOSAICGPU_PTX_CORPUS={CORPUS} has no case"

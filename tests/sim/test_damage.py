@@ -55,7 +55,7 @@ def test_the_samples_load(name):
 
 
 @pytest.mark.parametrize("kind", DAMAGES)
-@examples(15)
+@examples(8, on_card=15)
 @given(data=st.data())
 def test_a_damaged_line_is_named(kind, data):
     damage = DAMAGES[kind]
@@ -108,7 +108,7 @@ def loads_or_names_a_line(ptx):
     assert line is None or 1 <= line <= ptx.count("\n") + 1
 
 
-@examples(200)
+@examples(80, on_card=200)
 @given(SAMPLES, st.data())
 def test_any_damage_to_tokens_loads_or_names_a_line(ptx, data):
     for _ in range(data.draw(st.integers(1, 3))):
@@ -119,7 +119,7 @@ def test_any_damage_to_tokens_loads_or_names_a_line(ptx, data):
     loads_or_names_a_line(ptx)
 
 
-@examples(200)
+@examples(100, on_card=200)
 @given(SAMPLES, st.data())
 def test_any_damage_to_bytes_loads_or_names_a_line(ptx, data):
     places = st.integers(0, len(ptx))

@@ -6,32 +6,34 @@ import pytest
 
 import mosaicgpu as mg
 from mosaicgpu.testing import assert_same, random_array
-from tests.support import bf16, compiled, f32, fetch, i32, patterns, refused, run, send, spec
+from tests.support import bf16, compiled, f32, fetch, i32, patterns, refused, run, send, sized, spec
 
 
 @pytest.mark.parametrize("bulk", [False, True])
 @pytest.mark.parametrize("stages", range(1, 6))
 def test_blocks_of_16_bytes_through_any_number_of_stages(stages, bulk):
+    each = sized(128, on_card=1024)
+
     def body(x, out):
-        ring, first = mg.Ring(mg.Buffer(4, f32), stages=stages), mg.block_index(0) * 1024
+        ring, first = mg.Ring(mg.Buffer(4, f32), stages=stages), mg.block_index(0) * each
 
         @mg.role(warps=1)
         def load():
-            @mg.loop(first, first + 1024, 4)
+            @mg.loop(first, first + each, 4)
             def _(i):
                 with ring.produce() as ((block,), full):
                     mg.tma.load(x.at[mg.ds(i, 4)], block, full, bulk=bulk)
 
         @mg.role(warps=1)
         def store():
-            @mg.loop(first, first + 1024, 4)
+            @mg.loop(first, first + each, 4)
             def _(i):
                 with ring.consume() as (block,):
                     send(block, out.at[mg.ds(i, 4)], bulk=bulk)
 
         mg.specialize(load, store)
 
-    x = patterns((4096,), f32)
+    x = patterns((4 * each,), f32)
     assert_same(run(body, spec(x.shape), x, grid=4, warps=2), x)
 
 

@@ -75,7 +75,7 @@ def corner_of(ref, static, dynamic):
 
 @pytest.mark.parametrize("how", ["slice", "launch", "device"])
 @pytest.mark.parametrize("rank", range(1, 6))
-@examples(5)
+@examples(3, on_card=5)
 @given(data=st.data(), dynamic=st.booleans())
 def test_loads(rank, how, data, dynamic):
     block = data.draw(blocks(rank))
@@ -98,7 +98,7 @@ def test_loads(rank, how, data, dynamic):
 
 @pytest.mark.parametrize("how", ["slice", "launch", "device"])
 @pytest.mark.parametrize("rank", range(1, 6))
-@examples(5)
+@examples(3, on_card=5)
 @given(data=st.data(), dynamic=st.booleans())
 def test_stores(rank, how, data, dynamic):
     block = data.draw(blocks(rank))

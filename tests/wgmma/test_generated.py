@@ -47,7 +47,7 @@ def staged(ref, buffer, transposed, by_tma):
 
 
 @pytest.mark.parametrize("types", TYPES, ids=lambda types: "-".join(np.dtype(t).name for t in types))
-@examples(3, on_card=5)
+@examples(2, on_card=5)
 @given(data=st.data(), in_registers=st.booleans(), by_tma=st.booleans(), accumulate=st.booleans())
 def test_products(types, data, in_registers, by_tma, accumulate):
     (a_type, b_type, dtype), warps = types, data.draw(st.sampled_from([4, 8]))

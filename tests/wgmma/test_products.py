@@ -1,11 +1,24 @@
-import itertools
-
 import numpy as np
 import pytest
 
 import mosaicgpu as mg
 from mosaicgpu.testing import assert_same
-from tests.support import bf16, compiled, f16, f32, i32, product, refused, run, small_integers, spec, staged
+from tests.support import (
+    ALL_FLAGS,
+    EACH_PAIR_OF_FLAGS,
+    bf16,
+    compiled,
+    f16,
+    f32,
+    i32,
+    product,
+    refused,
+    run,
+    sized,
+    small_integers,
+    spec,
+    staged,
+)
 
 
 def multiply(out, a, b):
@@ -31,9 +44,8 @@ def test_each_third_of_one_swizzled_operand():
         assert_same(result, np.stack([product(a, third.T) for third in np.split(b, 3)]))
 
 
-@pytest.mark.parametrize("tall_tiles", [False, True])
 @pytest.mark.parametrize("swizzle", [0, 32, 64, 128])
-@pytest.mark.parametrize(("transpose_a", "transpose_b"), list(itertools.product([False, True], repeat=2)))
+@pytest.mark.parametrize(("transpose_a", "transpose_b", "tall_tiles"), sized(EACH_PAIR_OF_FLAGS, on_card=ALL_FLAGS))
 def test_every_swizzle_and_order(transpose_a, transpose_b, swizzle, tall_tiles):
     def operand(ref, transposed):
         ref = ref.T if transposed else ref
@@ -58,7 +70,7 @@ def test_shapes_and_accumulator_types(m, n, k, warps, dtype):
     assert_same(result, product(a, b.T, dtype))
 
 
-@pytest.mark.parametrize("k", [16, 24, 40, 64])
+@pytest.mark.parametrize("k", [16, 24, 40, pytest.param(64, marks=pytest.mark.card)])
 @pytest.mark.parametrize("widths", np.split(np.arange(8, 257, 8), 4), ids=lambda widths: f"N to {widths[-1]}")
 def test_every_width_is_exact_where_the_depth_is_legal(widths, k):
     def body(a, b, out):

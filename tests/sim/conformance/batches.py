@@ -91,8 +91,8 @@ class Batch:
         ends = np.cumsum([len(form.results) for form in self.forms])
         return {form.name: part for form, part in zip(self.forms, np.split(kept, ends[:-1], axis=1), strict=True)}
 
-    def simulate(self, inputs):
+    def simulate(self, inputs, *, checks=True):
         rows = len(inputs)
         results, cells = np.zeros((rows, len(self.widths)), np.uint64), np.zeros((rows, CELL_BYTES), np.uint8)
-        run_ptx(self.ptx(), grid=rows // THREADS, block=THREADS, args=[inputs, results, cells])
+        run_ptx(self.ptx(), grid=rows // THREADS, block=THREADS, args=[inputs, results, cells], checks=checks)
         return self.by_form(results)
