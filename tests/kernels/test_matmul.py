@@ -89,10 +89,13 @@ def test_large_products(shape, arch):
     check_exact(functools.partial(matmul, arch=arch), *shape)
 
 
-@pytest.mark.parametrize(("transpose_a", "transpose_b"), ORDERS)
-@pytest.mark.parametrize("size", [512, 1280, 8192])
-def test_no_spills_and_no_serialised_wgmma(size, transpose_a, transpose_b, arch):
-    multiply = functools.partial(matmul, transpose_a=transpose_a, transpose_b=transpose_b)
+@pytest.mark.parametrize(
+    ("size", "order"),
+    [*itertools.product([512, 1280], sized(ORDERS[::3], on_card=ORDERS)), *itertools.product([8192], ORDERS)],
+    ids=str,
+)
+def test_no_spills_and_no_serialised_wgmma(size, order, arch):
+    multiply = functools.partial(matmul, transpose_a=order[0], transpose_b=order[1])
     (kernel,) = mg.compile(multiply, spec((size, size), bf16), spec((size, size), bf16), arch=arch)
     assert (kernel.spill_bytes, kernel.warnings) == (0, ())
     assert "multicast::cluster" in kernel.ptx

@@ -22,7 +22,7 @@ from tests.scaled.support import (
     operand,
     with_infinities_and_nans,
 )
-from tests.support import bf16, f32, refused, spec
+from tests.support import bf16, f32, refused, sized, spec
 
 CASES = covering(
     {
@@ -80,8 +80,11 @@ def test_a_sample_for_hopper(case, take, simulated):
     check_case(take, **case, arch="sm_90a")
 
 
+FOR_BLACKWELL = random.Random(1).sample(CASES, 4)  # The first two are both widened, and alike in shape.
+
+
 @pytest.mark.blackwell
-@pytest.mark.parametrize("case", random.Random(1).sample(CASES, 4), ids=case_name)
+@pytest.mark.parametrize("case", sized(FOR_BLACKWELL[:1] + FOR_BLACKWELL[2:], on_card=FOR_BLACKWELL), ids=case_name)
 def test_a_sample_for_blackwell(case, take):
     check_case(take, **case, arch="sm_100a")
 
@@ -119,8 +122,8 @@ def loses_range(data, scale, k_major):
     [(0, -127, False), (1, -127, False), (np.nan, 0, False), (1.125 / 64, -127, True), (2, 127, True), (1, -128, True)],
 )
 def test_only_an_element_that_bf16_cannot_hold_asks_for_a_second_product(element, exponent, lost, k_major):
-    data, scale = operand(80, 288, "e4m3", "i8", 0)
-    data[70, 256:], scale[70, 8] = element, exponent
+    data, scale = operand(sized(32, on_card=80), 288, "e4m3", "i8", 0)
+    data[-10, 256:], scale[-10, 8] = element, exponent
     assert loses_range(data if k_major else data.T, scale, k_major) == lost
 
 

@@ -31,7 +31,7 @@ def test_the_last_block_to_finish_sums_all_parts(fenced):
     assert_same(again(x), (1 + 40 + 1600) * x.sum(0, dtype=i32))
 
 
-@pytest.mark.parametrize("cluster", [1, 2, 4])
+@pytest.mark.parametrize("cluster", [1, pytest.param(2, marks=pytest.mark.card), 4])
 def test_a_resident_grid_can_wait_for_all_its_blocks(cluster):
     """Each block passes a row on by plain stores, and gets its neighbour's by TMA."""
 

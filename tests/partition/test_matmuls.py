@@ -118,8 +118,11 @@ def generated_matmul(a, b, tile, groups, loader, transposed):
     return run_and_parse(body, spec((m, n)), *stored, grid=(mg.cdiv(m, bm), mg.cdiv(n, bn)), warps=4 + 4 * groups)
 
 
-@pytest.mark.parametrize("groups", [2, 4])
-@pytest.mark.parametrize("axis", ["M", "N"])
+# On the CPU, the example splits M in two, and the test after this one splits N in four.
+@pytest.mark.parametrize(
+    ("axis", "groups"),
+    [("M", 4), ("N", 2), pytest.param("M", 2, marks=pytest.mark.card), pytest.param("N", 4, marks=pytest.mark.card)],
+)
 @examples(2, on_card=3)
 @given(st.data())
 def test_split_equals_unsplit_and_numpy(axis, groups, data):
