@@ -17,6 +17,7 @@ QUICK := tests/runtime
 QUICK += tests/language/test_map.py
 QUICK += tests/reports/test_content.py
 QUICK += tests/test_examples.py::test_demo
+QUICK += tests/tools/test_profiler.py tests/tools/test_tuning_records.py tests/blocks/test_errors.py
 
 .PHONY: demo test test-blackwell test-newest lint wheel-check
 

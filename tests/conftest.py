@@ -5,6 +5,7 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Several test processes share one card, and `shard_map` needs two CPU devices.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ["MOSAICGPU_CACHE"] = "off"  # Every run compiles, and none touches its user's cache.
 
 import hypothesis
 import jax

@@ -12,7 +12,7 @@ import pytest
 
 import mosaicgpu as mg
 from mosaicgpu.testing import assert_same
-from tests.support import sized, spec
+from tests.support import spec
 
 ROOT = Path(__file__).parents[2]
 X = np.arange(8 * 64, dtype=np.float32).reshape(8, 64)
@@ -46,8 +46,8 @@ GRAPHS = {"xla_gpu_enable_command_buffer": "FUSION,CUSTOM_CALL,WHILE,CONDITIONAL
 @pytest.mark.parametrize(("amount", "options"), [(1, GRAPHS), (2, {"xla_gpu_enable_command_buffer": ""})])
 def test_a_first_call_inside_a_loop_and_later_calls_with_new_buffers(amount, options):
     """With CUDA graphs on and off, and after the Python objects have gone."""
-    kernel, trips = adder(amount), sized(5, on_card=100)
-    looped = jax.jit(lambda x, kernel=kernel: jax.lax.fori_loop(0, trips, lambda i, x: kernel(x), x))
+    kernel = adder(amount)
+    looped = jax.jit(lambda x, kernel=kernel: jax.lax.fori_loop(0, 100, lambda i, x: kernel(x), x))
     executable = looped.lower(X).compile(compiler_options=options)
     kept = [executable(X)]
     del kernel, looped
@@ -55,7 +55,7 @@ def test_a_first_call_inside_a_loop_and_later_calls_with_new_buffers(amount, opt
     gc.collect()
     kept += [executable(X + offset) for offset in (1, 2, 3)]
     for offset, result in enumerate(kept):
-        assert_same(result, X + offset + trips * amount)
+        assert_same(result, X + offset + 100 * amount)
 
 
 STORED = """
