@@ -75,8 +75,10 @@ def block_call(
         plan = Plan(streams, order_grid(sizes, ordered, streams, bool(extras)), buffers, target, warps)
         plan = plan.sized(blocks, stages, multiprocessor_count(arch))
         while True:
-            launch: dict[str, Any] = {"grid": plan.blocks, "warps": plan.launched_warps, "arch": arch}
-            function = kernel(out_shape=written, input_output_aliases=aliases, **launch)(bound.for_kernel(plan))
+            launch: dict[str, Any] = {"grid": plan.blocks, "cluster": plan.grid.cluster, "warps": plan.launched_warps}
+            function = kernel(out_shape=written, input_output_aliases=aliases, arch=arch, **launch)(
+                bound.for_kernel(plan)
+            )
             try:
                 return jax.tree.leaves(function(*trees))
             except ResourceError:

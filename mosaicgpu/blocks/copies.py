@@ -28,8 +28,10 @@ Indices = Sequence[int | Value]
 ELEMENTS_IN_FLIGHT = 16  # For each thread that copies.
 
 
-def load_by_tma(blocked: Blocked, array: Ref, indices: Indices, tile: Ref, full: Barrier) -> None:
-    tma.load(*_ends(blocked, array, indices, tile), full)
+def load_by_tma(
+    blocked: Blocked, array: Ref, indices: Indices, tile: Ref, full: Barrier, to_pair: bool = False
+) -> None:
+    tma.load(*_ends(blocked, array, indices, tile), full, multicast=0 if to_pair else None)
 
 
 def store_by_tma(blocked: Blocked, array: Ref, indices: Indices, tile: Ref) -> None:

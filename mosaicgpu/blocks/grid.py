@@ -19,6 +19,7 @@ class Grid:
     sizes: tuple[int, ...]
     sequential: tuple[int, ...]
     banded: bool = False  # Whether the last two of the other axes are swept in bands.
+    paired: int | None = None  # An axis along which runs 2n and 2n + 1 are neighbours, for a cluster to take together.
 
     @property
     def parallel(self) -> tuple[int, ...]:
@@ -32,9 +33,15 @@ class Grid:
     def steps(self) -> int:
         return math.prod(self.sizes[axis] for axis in self.sequential)
 
+    @property
+    def cluster(self) -> int:
+        return 1 if self.paired is None else 2
+
     def start(self, run: Value) -> list[Value]:
         """The first point of a run."""
-        sizes = [self.sizes[axis] for axis in self.parallel]
+        sizes = [self.sizes[axis] // (2 if axis == self.paired else 1) for axis in self.parallel]
+        if self.paired is not None:
+            run, half = divmod(run, 2)
         if self.banded:
             *outer, rows, columns = sizes
             *indices, inner = unflatten(run, [*outer, rows * columns])
@@ -44,6 +51,8 @@ class Grid:
         else:
             indices = unflatten(run, sizes)
         known = dict(zip(self.parallel, indices, strict=True))
+        if self.paired is not None:
+            known[self.paired] = 2 * known[self.paired] + half
         return [known[axis] if axis in known else run * 0 for axis in range(len(self.sizes))]
 
     def advanced(self, start: Sequence[Value], step: Value) -> list[Value]:

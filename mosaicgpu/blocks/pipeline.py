@@ -75,10 +75,14 @@ class Pipeline:
             loop(self._grid.steps)(lambda step: self._fill(Pace.STEP, self._grid.advanced(start, step), by_tma=True))
 
     def _fill(self, pace: Pace, place: Place, *, by_tma: bool) -> None:
-        if found := [self._block(stream, place) for stream in self._plan.inputs(pace, by_tma=by_tma)]:
+        streams = self._plan.inputs(pace, by_tma=by_tma)
+        if found := [self._block(stream, place) for stream in streams]:
             with self._rings[pace, by_tma].produce() as (tiles, full):  # Tables have been read before this wait.
-                for block, tile in zip(found, tiles, strict=True):
-                    copies.load_by_tma(*block, tile, full) if by_tma else copies.load_by_threads(*block, tile)
+                for stream, block, tile in zip(streams, found, tiles, strict=True):
+                    if by_tma:
+                        copies.load_by_tma(*block, tile, full, self._plan.multicasts(stream))
+                    else:
+                        copies.load_by_threads(*block, tile)
 
     def _compute(self, begin: Callable[[], Any], body: Callable[[list[Ref], Any], None]) -> None:
         tiles, streams = self._tiles, self._plan.streams

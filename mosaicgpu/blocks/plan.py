@@ -1,4 +1,4 @@
-"""Chooses how deep a pipeline is, how many blocks share its grid, and how its warps share their registers."""
+"""Chooses how deep a pipeline is, which blocks share its grid, and how its warps share their registers."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from mosaicgpu.blocks.grid import Grid
 from mosaicgpu.blocks.streams import Pace, Stream
 from mosaicgpu.dtypes import byte_count
 from mosaicgpu.errors import ResourceError
+from mosaicgpu.language.grid import cdiv
 from mosaicgpu.layouts import Buffer
 from mosaicgpu.targets import WARPGROUP_WARPS, Target
 
 MOST_STAGES = 4
 RUN_STAGES = 2  # Of blocks that last a whole run: the next is fetched while this one is in use.
+LEAST_SHARED_BYTES = 8192  # Fewer do not repay a pair for waiting on each other.
 
 
 @dataclass(frozen=True)
@@ -30,20 +32,31 @@ class Plan:
     def sized(self, blocks: int | None, stages: int | None, multiprocessors: int) -> Plan:
         """Chooses what is None. Blocks that share a multiprocessor hide one another's waits, and the GPU deals them out
         more evenly than a persistent grid would. A persistent one has as few blocks as finish in the fewest rounds."""
-        runs, steps = self.grid.runs, self.grid.steps
-        if blocks is None and replace(self, stages=stages or min(MOST_STAGES, steps)).fills_multiprocessor:
-            blocks = -(-runs // -(-runs // multiprocessors))
-        plan = replace(self, blocks=min(runs, blocks or runs), stages=stages or 1)
-        if stages is None:
-            deepest_first = (
-                replace(plan, stages=n) for n in range(min(MOST_STAGES, steps * -(-runs // plan.blocks)), 1, -1)
-            )
-            plan = next((each for each in deepest_first if each.shared_bytes < self.target.shared_bytes), plan)
-        if self.warps <= self.target.warps < plan.launched_warps:
-            raise ResourceError(
-                f"A block has at most {self.target.warps} warps, and one must fetch for `warps={self.warps}`."
-            )
-        return plan
+        grid = self.grid
+        if replace(self, stages=stages or min(MOST_STAGES, grid.steps)).fills_multiprocessor:
+            grid = replace(grid, paired=None if blocks and blocks % 2 else self._axis_to_pair())
+            clusters = grid.runs // grid.cluster
+            blocks = blocks or grid.cluster * cdiv(clusters, cdiv(clusters, max(1, multiprocessors // grid.cluster)))
+        plan = replace(self, grid=grid, blocks=min(grid.runs, blocks or grid.runs), stages=stages or 1)
+        if self.warps <= (most := self.target.warps) < plan.launched_warps:
+            raise ResourceError(f"A block has at most {most} warps, and one must fetch for `warps={self.warps}`.")
+        useful = min(MOST_STAGES, grid.steps * cdiv(grid.runs, plan.blocks))
+        deeper = (replace(plan, stages=n) for n in range(useful, 1, -1) if stages is None)
+        return next((each for each in deeper if each.shared_bytes < self.target.shared_bytes), plan)
+
+    def _axis_to_pair(self) -> int | None:
+        """That along which two neighbours share the most bytes of each step, which one multicast then brings both."""
+        fetched, even = (
+            self.inputs(Pace.STEP, by_tma=True),
+            (a for a in self.grid.parallel if self.grid.sizes[a] % 2 == 0),
+        )
+        shared = {axis: sum(_nbytes(s.blocked.buffer) for s in fetched if axis not in s.axes) for axis in even}
+        return max(
+            (axis for axis in shared if shared[axis] >= LEAST_SHARED_BYTES), key=shared.__getitem__, default=None
+        )
+
+    def multicasts(self, stream: Stream) -> bool:
+        return self.grid.paired not in (None, *stream.axes) and stream.pace(self.grid) is Pace.STEP
 
     def inputs(self, pace: Pace, *, by_tma: bool) -> list[Stream]:
         return [s for s in self.streams if not s.blocked.is_output and s.by_tma == by_tma and s.pace(self.grid) is pace]
@@ -61,7 +74,7 @@ class Plan:
         """Short of what the body allocates, and of padding."""
         held = [(s.blocked.buffer, self.ring_stages(s.pace(self.grid)) if s.is_fetched else 1) for s in self.streams]
         held += [(buffer, 1) for buffer in self.scratch]
-        return sum(count * byte_count(buffer.dtype, math.prod(buffer.shape)) for buffer, count in held)
+        return sum(count * _nbytes(buffer) for buffer, count in held)
 
     @property
     def fills_multiprocessor(self) -> bool:
@@ -79,3 +92,7 @@ class Plan:
     @property
     def launched_warps(self) -> int:
         return self.warps + self.fetches * (WARPGROUP_WARPS if self.moves_registers else 1)
+
+
+def _nbytes(buffer: Buffer) -> int:
+    return byte_count(buffer.dtype, math.prod(buffer.shape))

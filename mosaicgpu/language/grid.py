@@ -17,7 +17,7 @@ def _place(kind: ir.OpKind, axis: int) -> Value:
     if (step := current().step) is None:
         return Value(emit(kind, axis=static_int(axis, "The axis")).result)
     if kind is not grid.block_index:
-        raise KernelError("The grid of `mg.block_call` has no clusters.", hint="use `mg.block_index`.")
+        raise KernelError("The points of a block call's grid have no clusters.", hint="use `mg.block_index`.")
     return step.place[_step_axis(step, axis)]
 
 

@@ -227,6 +227,34 @@ def test_every_point_of_a_banded_grid_runs_once():
     assert_same(call(a, b), 100 * a[:, None, :1] + b)
 
 
+@pytest.mark.parametrize(
+    ("rows", "columns", "blocks", "cluster"), [(4, 3, 4, 2), (3, 2, None, 2), (2, 9, 2, 2), (2, 2, 3, 1), (3, 1, 2, 1)]
+)
+def test_large_blocks_share_their_inputs_in_pairs_where_the_grid_is_even(rows, columns, blocks, cluster):
+    def body(a, b, out, total):
+        total[:4] = (
+            mg.cond(mg.block_index(2) == 0, lambda: mg.zeros(4), lambda: total[:4]) + 1000 * a[0, :4] + b[-1, :4]
+        )
+        out[...] = total[:4]
+
+    a, b = numbers(rows, 2, 8, 256), numbers(columns, 2, 8, 256)[::-1].copy()
+    call = mg.block_call(
+        body,
+        out_shape=spec((rows, columns, 4)),
+        grid=(rows, columns, 2),
+        in_specs=[
+            mg.BlockSpec((None, None, 8, 256), lambda *p, n=n: (p[n], p[2], 0, 0), transforms=()) for n in (0, 1)
+        ],
+        out_specs=mg.BlockSpec((None, None, 4), lambda i, j, k: (i, j, 0)),
+        scratch=mg.Buffer(30_000, f32),
+        blocks=blocks,
+        warps=1,
+    )
+    assert_same(call(a, b), 1000 * a[:, None, :, 0, :4].sum(2) + b[:, :, -1, :4].sum(1))
+    dialect = mg.compile(call, a, b)[0].dialect
+    assert (f"cluster = [{cluster}, 1, 1]" in dialect, dialect.count("multicast = 0")) == (True, cluster - 1)
+
+
 def test_the_pipeline_leaves_room_for_the_bodys_own_memory():
     def body(x, out):
         (spare := mg.smem(mg.Buffer(100_000, np.int8)))[0] = 1
@@ -277,8 +305,8 @@ def test_an_unfinished_product_is_a_race_with_the_next_fetch(simulated):
 
 
 @pytest.mark.blackwell
-@pytest.mark.parametrize("depth", [152, 130], ids=["by TMA", "by threads"])
-def test_a_matmul_on_blackwell(depth):
+@pytest.mark.parametrize(("depth", "stages"), [(152, 2), (130, 2), (152, 4)], ids=["by TMA", "by threads", "paired"])
+def test_a_matmul_on_blackwell(depth, stages):
     def body(a, b, out, acc, done):
         k = mg.block_index(1)
         mg.tcgen05.mma(acc, a, b, accumulate=k > 0)
@@ -297,8 +325,8 @@ def test_a_matmul_on_blackwell(depth):
         in_specs=[mg.BlockSpec((128, 64), same), mg.BlockSpec((64, 64), lambda i, k: (k, 0))],
         out_specs=mg.BlockSpec((128, 64), lambda i, k: (i, 0)),
         scratch=[mg.TensorBuffer((128, 64), f32), mg.Barrier],
-        blocks=1,
-        stages=2,
+        blocks=2 if stages > 2 else 1,
+        stages=stages,
         arch="sm_100a",
     )
     assert_same(call(a, b), product(a, b))

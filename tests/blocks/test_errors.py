@@ -57,7 +57,7 @@ def writes_its_input(x, out):
         (lambda: call(lambda x: None), "takes 1 input refs, 1 output refs and 0 of scratch"),  # <-
         (lambda: call(lambda x, out: x[...]), "store results to the output refs"),  # <-
         (lambda: call(lambda x, out: out.store(mg.block_index(1))), r"The grid \(2,\) has no axis 1"),  # <-
-        (lambda: call(lambda x, out: out.store(mg.cluster_index(0))), "has no clusters"),  # <-
+        (lambda: call(lambda x, out: out.store(mg.cluster_index(0))), "have no clusters"),  # <-
         (lambda: call(writes_its_input), "`x` is a block of an input, which cannot be written"),
     ],
 )

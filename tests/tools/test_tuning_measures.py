@@ -136,8 +136,10 @@ def test_a_slower_kernel_loses_although_a_dispatch_or_a_copy_would_take_longer_t
 def test_the_time_of_a_long_call_is_what_python_measures():
     a = timing.normal(0, (4096, 4096), bf16)
     plain = jax.jit(lambda a: mg.kernels.matmul(a, a))
-    (tuned,) = card.seconds_per_call([compile_repeated(plain, [a])], lambda: None)
-    assert tuned == pytest.approx(timing.median_seconds({"": plain}, [a], rounds=5)[""], rel=0.2)
+    program = compile_repeated(plain, [a])
+    # Other tests share the card, and can only slow a measurement.
+    tuned = min(card.seconds_per_call([program], lambda: None)[0] for _ in range(8))
+    assert tuned == pytest.approx(min(timing.median_seconds({"": plain}, [a], rounds=3)[""] for _ in range(8)), rel=0.2)
 
 
 @pytest.mark.card
