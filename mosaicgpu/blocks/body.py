@@ -16,7 +16,7 @@ from mosaicgpu.language.allocation import smem, tmem
 from mosaicgpu.language.body import array_names
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.rehearsal import rehearsal
-from mosaicgpu.language.tracing import call_body, call_procedure, name_of
+from mosaicgpu.language.tracing import call_body, call_procedure, check_takes, name_of
 from mosaicgpu.layouts import Buffer, TensorBuffer
 from mosaicgpu.targets import Target
 
@@ -33,6 +33,7 @@ class Body:
         scratch: Sequence[Any],
     ) -> None:
         self._function, self._inputs, self._first_output = function, len(inputs), len(jax.tree.leaves(inputs))
+        self._what, self._trees = f"The body `{name_of(function)}`", len(inputs) + len(outputs)
         self._takes = f"{len(inputs)} input refs, {len(outputs)} output refs and {len(scratch)} of scratch"
         self._arrays, self._structure = jax.tree.flatten([*inputs, *outputs])
         names = array_names(function, [*inputs, *outputs, *range(len(scratch))])
@@ -48,7 +49,8 @@ class Body:
             return [probe(blocked, refs[i], grid, self._tables(refs)) for i, blocked in self._blocked.items()]
 
     def for_kernel(self, plan: Plan) -> Callable[..., None]:
-        """It has the author's name, line and names of arguments."""
+        """It has the author's name, line and signature, and so takes a None for each entry of the scratch."""
+        check_takes(self._function, self._what, self._takes, *range(self._trees), *self._scratch)
 
         def run(*trees: Any) -> None:
             arrays = jax.tree.leaves(trees)
@@ -73,6 +75,4 @@ class Body:
 
     def _call(self, refs: list[Ref], scratch: list[Any]) -> None:
         given, hint = jax.tree.unflatten(self._structure, refs), "store results to the output refs."
-        call_procedure(
-            self._function, f"The body `{name_of(self._function)}`", self._takes, *given, *scratch, hint=hint
-        )
+        call_procedure(self._function, self._what, self._takes, *given, *scratch, hint=hint)

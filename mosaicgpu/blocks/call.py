@@ -61,6 +61,7 @@ def block_call(
     if not set(ordered) <= set(range(len(sizes))):
         raise KernelError(f"`sequential={sequential}` must name axes of the grid {sizes}.")
     output_specs, extras = specs_of(out_specs, written, "out"), _checked_scratch(scratch)
+    with_scratch = written + (None,) * len(extras)
     warps, aliases = static_int(warps, "`warps`", 1), arguments.parse_aliases(input_output_aliases, len(outputs))
     stages, blocks = (n if n is None else static_int(n, w, 1) for n, w in ((stages, "`stages`"), (blocks, "`blocks`")))
 
@@ -76,11 +77,9 @@ def block_call(
         plan = plan.sized(blocks, stages, multiprocessor_count(arch))
         while True:
             launch: dict[str, Any] = {"grid": plan.blocks, "cluster": plan.grid.cluster, "warps": plan.launched_warps}
-            function = kernel(out_shape=written, input_output_aliases=aliases, arch=arch, **launch)(
-                bound.for_kernel(plan)
-            )
+            as_kernel = kernel(out_shape=with_scratch, input_output_aliases=aliases, arch=arch, **launch)
             try:
-                return jax.tree.leaves(function(*trees))
+                return jax.tree.leaves(as_kernel(bound.for_kernel(plan))(*trees))
             except ResourceError:
                 if stages or plan.stages == 1:
                     raise

@@ -154,14 +154,18 @@ def open_region(kind: ir.OpKind, position: int, /, *operands: ir.Value, **attrib
     return kind.open_region(current().region, position, here(), *operands, **attributes)
 
 
-def call_body(body: Callable[..., Any], what: str, takes: str, *arguments: Any) -> Any:
-    """Calls a function of the author's, with a clear error if it does not take these arguments."""
+def check_takes(body: Callable[..., Any], what: str, takes: str, *arguments: Any) -> None:
     try:
-        inspect.signature(body, follow_wrapped=False).bind(*arguments)
+        inspect.signature(body).bind(*arguments)
     except TypeError as error:
         raise KernelError(f"{what} must be a function that takes {takes}: {error}.", definition_of(body)) from None
     except ValueError:
         pass  # A built-in with no signature.
+
+
+def call_body(body: Callable[..., Any], what: str, takes: str, *arguments: Any) -> Any:
+    """Calls a function of the author's, with a clear error if it does not take these arguments."""
+    check_takes(body, what, takes, *arguments)
     return body(*arguments)
 
 

@@ -182,6 +182,12 @@ def test_bad_calls_are_refused(call, message):
         call()
 
 
+def test_a_decorated_body_is_held_to_its_own_parameters():
+    decorated = functools.wraps(add_one)(lambda *refs: add_one(*refs))
+    with pytest.raises(mg.KernelError, match="takes 2 input and 1 output refs"):
+        run(decorated, spec((256,)), X, X)
+
+
 @pytest.mark.card
 def test_a_kernel_for_another_card_is_refused():
     with pytest.raises(mg.TargetError, match="needs sm_100a"):
