@@ -26,6 +26,11 @@ __all__ = [
 ]
 
 
+def source_lines(file: str) -> list[str]:
+    """No lines, unless they can be read. Dialect text can name any path, and a device or a pipe may never end."""
+    return [] if os.path.exists(file) and not os.path.isfile(file) else linecache.getlines(file)
+
+
 @dataclass(frozen=True)
 class Location:
     """A span of one source line. `line` counts from 1; columns count UTF-8 bytes from 0, as Python's do."""
@@ -40,8 +45,8 @@ class Location:
 
     def excerpt(self) -> str:
         """The place, then the line itself with the span underlined, as far as the source can be read."""
-        endless = os.path.exists(self.file) and not os.path.isfile(self.file)  # Dialect text can name any path.
-        source = "" if endless else linecache.getline(self.file, self.line).rstrip()
+        whole = source_lines(self.file)
+        source = whole[self.line - 1].rstrip() if 0 < self.line <= len(whole) else ""
         shown = source.lstrip()
         if not shown:
             return f"  at {self}"

@@ -46,7 +46,8 @@ class Body:
 
     def streams(self, target: Target, grid: Sequence[int]) -> list[Stream]:
         with rehearsal(target, self._arrays, self._names, self._first_output) as refs:
-            return [probe(blocked, refs[i], grid, self._tables(refs)) for i, blocked in self._blocked.items()]
+            tables = self._tables(refs)
+            return [probe(blocked, refs[i], grid, tables) for i, blocked in self._blocked.items()]
 
     def for_kernel(self, plan: Plan) -> Callable[..., None]:
         """It has the author's name, line and signature, and so takes a None for each entry of the scratch."""

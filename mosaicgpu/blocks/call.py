@@ -66,9 +66,7 @@ def block_call(
     stages, blocks = (n if n is None else static_int(n, w, 1) for n, w in ((stages, "`stages`"), (blocks, "`blocks`")))
 
     def bind(*trees: Any) -> list[Any]:
-        target, trees = resolve_target(arch), jax.tree.map(arguments.as_array, trees)
-        inputs = jax.tree.map(arguments.type_of, trees)
-        arguments.check_aliases(aliases, jax.tree.leaves(inputs), outputs)
+        target, (trees, inputs) = resolve_target(arch), arguments.checked_inputs(trees, aliases, outputs)
         bound = Body(body, inputs, written, [*specs_of(in_specs, inputs, "in"), *output_specs], extras)
         if arguments.has_nothing_to_do(sizes, outputs):
             return arguments.untouched(jax.tree.leaves(trees), outputs, aliases)

@@ -45,9 +45,8 @@ def _check_runs_differ(grid: Grid, output: Stream, long: set[int]) -> None:
 
 def _check_visits_are_consecutive(grid: Grid, output: Stream, long: set[int]) -> None:
     ordered = long.intersection(grid.sequential)
-    if (ignored := min(ordered - output.axes, default=len(grid.sizes))) < (
-        last := max(ordered & output.axes, default=0)
-    ):
+    ignored, last = min(ordered - output.axes, default=len(grid.sizes)), max(ordered & output.axes, default=0)
+    if ignored < last:
         raise KernelError(
             f"The blocks of `{output.blocked.name}` change along axis {last} of the grid, and come again along axis "
             f"{ignored}. An output's block is stored when the next begins, and is not fetched again.",

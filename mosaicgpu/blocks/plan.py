@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mosaicgpu.blocks.grid import Grid
 from mosaicgpu.blocks.streams import Pace, Stream
-from mosaicgpu.dtypes import byte_count
 from mosaicgpu.errors import ResourceError
 from mosaicgpu.language.grid import cdiv
 from mosaicgpu.layouts import Buffer
+from mosaicgpu.layouts.transforms import memory_layout
 from mosaicgpu.targets import WARPGROUP_WARPS, Target
 
 MOST_STAGES = 4
@@ -46,14 +45,11 @@ class Plan:
 
     def _axis_to_pair(self) -> int | None:
         """That along which two neighbours share the most bytes of each step, which one multicast then brings both."""
-        fetched, even = (
-            self.inputs(Pace.STEP, by_tma=True),
-            (a for a in self.grid.parallel if self.grid.sizes[a] % 2 == 0),
-        )
-        shared = {axis: sum(_nbytes(s.blocked.buffer) for s in fetched if axis not in s.axes) for axis in even}
-        return max(
-            (axis for axis in shared if shared[axis] >= LEAST_SHARED_BYTES), key=shared.__getitem__, default=None
-        )
+        fetched = [(s.axes, memory_layout(s.blocked.buffer).nbytes) for s in self.inputs(Pace.STEP, by_tma=True)]
+        even = (axis for axis in self.grid.parallel if self.grid.sizes[axis] % 2 == 0)
+        shared = {axis: sum(nbytes for axes, nbytes in fetched if axis not in axes) for axis in even}
+        worthwhile = (axis for axis in shared if shared[axis] >= LEAST_SHARED_BYTES)
+        return max(worthwhile, key=shared.__getitem__, default=None)
 
     def multicasts(self, stream: Stream) -> bool:
         return self.grid.paired not in (None, *stream.axes) and stream.pace(self.grid) is Pace.STEP
@@ -74,7 +70,7 @@ class Plan:
         """Short of what the body allocates, and of padding."""
         held = [(s.blocked.buffer, self.ring_stages(s.pace(self.grid)) if s.is_fetched else 1) for s in self.streams]
         held += [(buffer, 1) for buffer in self.scratch]
-        return sum(count * _nbytes(buffer) for buffer, count in held)
+        return sum(count * memory_layout(buffer).nbytes for buffer, count in held)
 
     @property
     def fills_multiprocessor(self) -> bool:
@@ -92,7 +88,3 @@ class Plan:
     @property
     def launched_warps(self) -> int:
         return self.warps + self.fetches * (WARPGROUP_WARPS if self.moves_registers else 1)
-
-
-def _nbytes(buffer: Buffer) -> int:
-    return byte_count(buffer.dtype, math.prod(buffer.shape))

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from mosaicgpu.dtypes import bit_width, describe, is_integer
+from mosaicgpu.dtypes import describe, is_integer
 from mosaicgpu.errors import KernelError, Location, static_int
 from mosaicgpu.language.lending import at_point
 from mosaicgpu.language.refs import Ref
@@ -18,7 +18,7 @@ from mosaicgpu.language.tracing import call_body, definition_of, here
 from mosaicgpu.language.values import Value
 from mosaicgpu.layouts import Buffer
 from mosaicgpu.layouts.memory import SWIZZLE_ROWS
-from mosaicgpu.layouts.transforms import SWIZZLES, Transform
+from mosaicgpu.layouts.transforms import Transform, widest_swizzle
 
 
 @dataclass(frozen=True, init=False)
@@ -108,10 +108,8 @@ def _is_known_integer(index: Any) -> bool:
 def _buffer(shape: Sequence[int], dtype: Any, transforms: Sequence[Transform] | None) -> Buffer:
     if transforms is not None:
         return Buffer(shape, dtype, transforms)
-    in_whole_patterns = len(shape) > 1 and shape[-2] % SWIZZLE_ROWS == 0
-    if in_whole_patterns and shape[-1] * bit_width(dtype) % (8 * min(SWIZZLES)) == 0:
-        return Buffer.swizzled(shape, dtype)
-    return Buffer(shape, dtype)
+    plain = Buffer(shape, dtype)
+    return Buffer.swizzled(shape, dtype) if widest_swizzle(plain) and shape[-2] % SWIZZLE_ROWS == 0 else plain
 
 
 def _tables_wanted(index_map: Callable[..., Any], axes: int) -> int | None:

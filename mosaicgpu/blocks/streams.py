@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,11 +13,10 @@ import jax
 from mosaicgpu.blocks import copies
 from mosaicgpu.blocks.grid import Grid
 from mosaicgpu.blocks.spec import Blocked
-from mosaicgpu.dtypes import byte_count
 from mosaicgpu.errors import KernelError
 from mosaicgpu.language.allocation import smem
 from mosaicgpu.language.barriers import Barrier
-from mosaicgpu.language.refs import Ref
+from mosaicgpu.language.refs import Ref, ref_operand
 from mosaicgpu.language.rehearsal import follows, sources_among, unknown_index
 
 NOTABLE_BYTES = 4 * 2**20  # A smaller array takes about as long as the launch, however it is copied.
@@ -71,7 +69,7 @@ def _suits_tma(blocked: Blocked, array: Ref, indices: copies.Indices) -> bool:
         else:
             copies.load_by_tma(blocked, array, indices, tile, Barrier())
     except KernelError as error:
-        if byte_count(array.dtype, math.prod(array.shape)) >= NOTABLE_BYTES and (place := blocked.location):
+        if ref_operand(array).ref.memory.nbytes >= NOTABLE_BYTES and (place := blocked.location):
             message = f"The blocks of `{blocked.name}` are copied by threads, which is slower. {error.message}"
             warnings.warn_explicit(message, UserWarning, place.file, place.line)
         return False

@@ -45,6 +45,9 @@ class Role:
         """How many times its warps are needed."""
         return self.copies * self.groups
 
+    def name_of(self, copy: int) -> str:
+        return self.name + f"[{copy}]" * (self.copies > 1)
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -151,6 +154,9 @@ class Op:
     def result(self) -> Value:
         (result,) = self.results
         return result
+
+    def walk_inside(self) -> Iterator[Op]:
+        return (op for region in self.regions for op in region.walk())
 
     def effects(self) -> list[Effect]:
         return list(self.kind.list_effects(self))

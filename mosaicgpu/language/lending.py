@@ -36,7 +36,7 @@ def lending(step: Step, inputs: Mapping[str, Ref], busy: Sequence[Ref], wait: Ca
     step.before_use.update({ref_operand(ref): wait for ref in busy})
     ops, first = current().region.ops, len(current().region.ops)
     yield
-    for op in (each for top in ops[first:] for each in (top, *(o for region in top.regions for o in region.walk()))):
+    for op in (each for top in ops[first:] for each in (top, *top.walk_inside())):
         for effect in op.effects():
             if isinstance(effect, Access) and effect.writes and window_of(effect.ref).buffer in unchanging:
                 raise KernelError(

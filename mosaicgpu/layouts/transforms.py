@@ -85,7 +85,7 @@ class Buffer(ShownAsPicture):
     def swizzled(shape: Sequence[int], dtype: Any, *, unit: int = SWIZZLE_UNIT) -> Buffer:
         """A matrix in full-height panels with the widest swizzle that its rows allow: best for TMA and MMAs."""
         plain = Buffer(shape, dtype)
-        width = _widest_swizzle(plain)
+        width = widest_swizzle(plain)
         if width is None:
             raise LayoutError(
                 f"{plain!r} cannot be swizzled: that needs a matrix whose rows are a multiple of 32 bytes."
@@ -107,7 +107,7 @@ class Buffer(ShownAsPicture):
         return describe(self.dtype, self.shape) + "".join(f" {transform!r}" for transform in self.transforms)
 
 
-def _widest_swizzle(buffer: Buffer) -> int | None:
+def widest_swizzle(buffer: Buffer) -> int | None:
     if len(buffer.shape) < 2:
         return None
     return next((width for width in SWIZZLES if buffer.shape[-1] * bit_width(buffer.dtype) % (8 * width) == 0), None)

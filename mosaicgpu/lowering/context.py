@@ -12,7 +12,6 @@ from llvmlite import ir
 from mosaicgpu.dialect.ir import Kernel, Op, OpKind, Region, Value
 from mosaicgpu.dialect.ops.copies import Copy
 from mosaicgpu.dialect.ops.descriptors import Tensor
-from mosaicgpu.dialect.ops.memory import workspace
 from mosaicgpu.dialect.passes.allocation import SharedMemory
 from mosaicgpu.dialect.passes.phases import RingUse
 from mosaicgpu.dialect.passes.requests import Allocation
@@ -74,6 +73,7 @@ class Context:
     kernel: Kernel
     emitter: Emitter
     placement: Placement
+    arrays: list[Value | None]  # By the entry's pointers.
     shared: SharedMemory
     tensor: TensorMemory
     rings: dict[Value, RingUse]
@@ -97,11 +97,6 @@ class Context:
             results = [] if lowered is None else lowered if isinstance(lowered, list) else [lowered]
             self._lowered.update(zip(op.results, results, strict=True))
         return [self._lowered[value] for value in region.yields]
-
-    @property
-    def arrays(self) -> list[Value | None]:
-        """What each of the entry's pointers leads to. A table that the compiler keeps has no ref."""
-        return [*self.kernel.body.arguments, *(op.result if op.kind is workspace else None for op in self.workspaces)]
 
     @property
     def thread(self) -> Integer:

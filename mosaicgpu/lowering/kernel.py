@@ -12,7 +12,7 @@ from mosaicgpu.dialect.passes.allocation import allocate_shared
 from mosaicgpu.dialect.passes.named_barriers import number_named_barriers
 from mosaicgpu.dialect.passes.phases import ring_uses
 from mosaicgpu.dialect.passes.tensor_allocation import allocate_tensor
-from mosaicgpu.dialect.passes.workspaces import list_workspaces
+from mosaicgpu.dialect.passes.workspaces import list_arrays, list_workspaces
 from mosaicgpu.layouts.transforms import MAX_ALIGNMENT
 from mosaicgpu.lowering import lifetime
 from mosaicgpu.lowering.addresses import Address
@@ -66,6 +66,7 @@ def lower(kernel: Kernel) -> Lowered:
         kernel,
         e,
         placement,
+        list_arrays(kernel, workspaces),
         allocate_shared(kernel),
         allocate_tensor(kernel),
         ring_uses(kernel),

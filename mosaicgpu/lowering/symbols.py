@@ -19,8 +19,7 @@ from mosaicgpu.lowering.context import Context
 
 
 def describe(context: Context, workspaces: Sequence[Workspace]) -> dict[str, Any]:
-    kernel, arguments = context.kernel, context.kernel.body.arguments
-    arrays = enumerate(context.arrays)
+    kernel, arguments, arrays = context.kernel, context.kernel.body.arguments, enumerate(context.arrays)
     views, pointers = _overlays(kernel), [argument.name for argument in arguments] + [w.name for w in workspaces]
     return {
         "kernel": kernel.name,
@@ -97,7 +96,7 @@ def _roles(kernel: Kernel) -> list[dict[str, Any]]:
     seats = [seat for section in plans[0] for seat in section.seats] if len(plans) == 1 else []
     return [
         {
-            "name": seat.role.name + (f"[{copy}]" if seat.role.copies > 1 else ""),
+            "name": seat.role.name_of(copy),
             "first_warp": seat.first_warp + copy * seat.role.warps,
             "warps": seat.role.warps,
         }

@@ -59,16 +59,20 @@ def _ask_release(program: str) -> list[int] | None:
     return list(map(int, found.groups())) if found else None
 
 
+def source_files(ptx: str) -> dict[str, str]:
+    """The path of each `.file`, by its number. PTX has escapes for the bytes past ASCII."""
+    files = re.findall(r'^\s*\.file\s+(\d+) "(.*)"', ptx, re.M)
+    unescaped = ((number, path.encode().decode("unicode_escape", "replace")) for number, path in files)
+    return {number: path.encode("latin-1", "replace").decode(errors="replace") for number, path in unescaped}
+
+
 def _blamed(ptx: str, report: str) -> Location | None:
     """The source line of the first PTX line that ptxas names, which is how a mistake in inline PTX shows."""
     named = re.search(r"kernel\.ptx, line (\d+)", report)
     before = "\n".join(ptx.split("\n")[: int(named[1]) if named else 0])
     places = re.findall(r"^\s*\.loc\s+(\d+) ([1-9]\d*)", before, re.M)
-    file = places and re.search(rf'^\s*\.file\s+{places[-1][0]} "(.*)"', ptx, re.M)
-    if not file:
-        return None
-    path = file[1].encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
-    return Location(path, int(places[-1][1]))
+    path = source_files(ptx).get(places[-1][0]) if places else None
+    return None if path is None else Location(path, int(places[-1][1]))
 
 
 def assemble(ptx: str, target: Target) -> Assembled:

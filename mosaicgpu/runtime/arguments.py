@@ -61,13 +61,23 @@ def check_run_at_once(tool: str, function: Any, arrays: Any) -> None:
         )
 
 
-def as_array(operand: Any) -> jax.Array:
+def checked_inputs(
+    trees: tuple[Any, ...], aliases: Mapping[int, int], outputs: Sequence[jax.ShapeDtypeStruct]
+) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """The same trees of JAX arrays, and of their types."""
+    arrays = jax.tree.map(_as_array, trees)
+    types = jax.tree.map(_type_of, arrays)
+    _check_aliases(aliases, jax.tree.leaves(types), outputs)
+    return arrays, types
+
+
+def _as_array(operand: Any) -> jax.Array:
     """In 64-bit mode too, a Python float means float32, as it does inside a kernel."""
     array = jnp.asarray(operand)
     return array.astype(np.float32) if array.weak_type and array.dtype == np.float64 else array
 
 
-def type_of(array: jax.Array) -> jax.ShapeDtypeStruct:
+def _type_of(array: jax.Array) -> jax.ShapeDtypeStruct:
     if not all(isinstance(size, int) for size in array.shape):
         raise KernelError(
             f"A kernel is compiled for fixed shapes, but this argument's is {array.shape}.",
@@ -94,7 +104,7 @@ def parse_aliases(given: Mapping[int, int] | None, outputs: int) -> dict[int, in
     return aliases
 
 
-def check_aliases(
+def _check_aliases(
     aliases: Mapping[int, int], inputs: Sequence[jax.ShapeDtypeStruct], outputs: Sequence[jax.ShapeDtypeStruct]
 ) -> None:
     for i, o in aliases.items():

@@ -106,7 +106,7 @@ def _waits_for_other_blocks(kernel: Kernel) -> bool:
         return op.kind is access.atomic and op.operands[0].ref.space is Space.GLOBAL
 
     def waits(op: Op) -> bool:
-        polls = op.kind is control.while_ and any(is_global_atomic(o) for region in op.regions for o in region.walk())
+        polls = op.kind is control.while_ and any(map(is_global_atomic, op.walk_inside()))
         return polls or (is_global_atomic(op) and op["update"] == "wait")
 
     return math.prod(kernel.launch.grid) > 1 and any(map(waits, kernel.body.walk()))

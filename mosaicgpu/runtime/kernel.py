@@ -71,9 +71,8 @@ def kernel(
 
     def decorate(body: Callable[..., None]) -> Callable[..., Any]:
         def bind(*trees: Any) -> Any:
-            target, trees = resolve_target(arch), jax.tree.map(arguments.as_array, trees)
-            operands, inputs = jax.tree.leaves(trees), jax.tree.map(arguments.type_of, trees)
-            arguments.check_aliases(aliases, jax.tree.leaves(inputs), outputs)
+            target, (trees, inputs) = resolve_target(arch), arguments.checked_inputs(trees, aliases, outputs)
+            operands = jax.tree.leaves(trees)
             if arguments.has_nothing_to_do(blocks, outputs):
                 return arguments.untouched(operands, outputs or [_RECEIPT], aliases)
 

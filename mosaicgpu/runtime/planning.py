@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mosaicgpu.dialect.batch import item_stride
 from mosaicgpu.dialect.ir import Kernel
-from mosaicgpu.dialect.passes.workspaces import list_workspaces
+from mosaicgpu.dialect.passes.workspaces import list_arrays, list_workspaces
 from mosaicgpu.lowering import Lowered
 from mosaicgpu.lowering.context import TensorMap
 from mosaicgpu.runtime.plan import LaunchPlan, PointerParam, TensorMapParam
@@ -20,10 +20,10 @@ def plan_launch(kernel: Kernel, lowered: Lowered, operands: int, results: int) -
     zeros = sum(workspace.zeroed for workspace in workspaces)
     buffers = [buffer + zeros * (buffer >= operands - zeros) for buffer in kernel.buffers]
     buffers += range(operands + results - len(workspaces), operands + results)
-    owners = [*kernel.body.arguments, *(next(iter(workspace.owner.results), None) for workspace in workspaces)]
+    arrays = list_arrays(kernel, workspaces)
     params: list[PointerParam | TensorMapParam] = list(map(PointerParam, buffers))
     for tensor_map in lowered.tensor_maps:
-        pointer = owners.index(tensor_map.tensor.buffer)
+        pointer = arrays.index(tensor_map.tensor.buffer)
         params.append(_map_param(tensor_map, buffers[pointer], kernel.batch.shape_of(pointer)))
     launch, block = kernel.launch, (kernel.launch.warps * WARP_LANES, 1, 1)
     return LaunchPlan(lowered.entry, lowered.grid, block, launch.cluster, lowered.shared_bytes, tuple(params))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mosaicgpu.dialect.ir import Kernel, Op
+from mosaicgpu.dialect.ir import Kernel, Op, Value
 from mosaicgpu.dialect.ops import memory, profile, tma
 from mosaicgpu.dialect.ops.descriptors import MAP_BYTES
 from mosaicgpu.errors import ResourceError
@@ -19,6 +20,11 @@ class Workspace:
     name: str
     nbytes: int
     zeroed: bool
+
+
+def list_arrays(kernel: Kernel, workspaces: Sequence[Workspace]) -> list[Value | None]:
+    """What each of the entry's pointers leads to. A table that the compiler keeps has no ref."""
+    return [*kernel.body.arguments, *(w.owner.result if w.owner.kind is memory.workspace else None for w in workspaces)]
 
 
 def list_workspaces(kernel: Kernel) -> list[Workspace]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -60,7 +61,7 @@ def read_spans(calls: Sequence[Logs]) -> tuple[list[Span], int]:
 
 def _logs(call: Logs) -> Iterator[_Log]:
     starts = (op for op in call.kernel.body.walk() if op.kind is profile.start)
-    grid = int(np.prod(call.kernel.launch.grid))
+    grid = math.prod(call.kernel.launch.grid)
     for op, array in zip(starts, call.arrays, strict=True):
         role, marks = op.scope.role, profile.marks_in(op.parent)
         groups = array.reshape(-1, *profile.log_shape(op))
@@ -70,7 +71,7 @@ def _logs(call: Logs) -> Iterator[_Log]:
             numbers, low_words = pairs.reshape(-1, profile.MARK_WORDS)[: last.number].T
             steps = np.diff(low_words, prepend=np.uint32(first.cycles % 2**32))  # It wraps as the clock does.
             cycles = first.cycles + np.cumsum(steps, dtype=np.int64)
-            name = None if role is None else role.name + f"[{copy}]" * (role.copies > 1)
+            name = None if role is None else role.name_of(copy)
             yield _Log(item * grid + block, name, first, last, [marks[n] for n in numbers], cycles.tolist())
 
 

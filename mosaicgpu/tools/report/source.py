@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import linecache
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from mosaicgpu.errors import source_lines
 from mosaicgpu.tools.report.notes import Line
 
 LONGEST_GAP = 8  # Of lines that made no op, and are still shown between two that did.
@@ -43,6 +42,4 @@ def read_sources(lines: Iterable[Line]) -> dict[str, SourceFile]:
 
 
 def _read(file: str) -> list[str]:
-    if os.path.exists(file) and not os.path.isfile(file):  # A device or a pipe may never end.
-        return []
-    return [line.rstrip().expandtabs() for line in linecache.getlines(file)]
+    return [line.rstrip().expandtabs() for line in source_lines(file)]

@@ -79,7 +79,7 @@ class _Flow(ForwardFlow[_Fact]):
         self._touches = {op: [t for t in each if t.window.buffer in written] for op, each in touches.items()}
         # What a loop will conflict with is settled before it, so that the groups do not meet on every trip.
         self._ahead = {
-            op: {touch for region in op.regions for inner in region.walk() for touch in self._touches[inner]}
+            op: {touch for inner in op.walk_inside() for touch in self._touches[inner]}
             for op in touches
             if op.kind in (control.for_, control.while_)
         }
