@@ -9,12 +9,11 @@ from llvmlite import ir
 from mosaicgpu.dialect.ops.tensor_products import Product
 from mosaicgpu.dtypes import BF16, E2M1, E4M3, E5M2, E8M0, F16, F32, I8, U8
 from mosaicgpu.dtypes import I32 as INT32
-from mosaicgpu.layouts.operands import Operand
 from mosaicgpu.layouts.tensor_transfers import TensorTransfer
-from mosaicgpu.nvvm import matrix_descriptors
 from mosaicgpu.nvvm.emitter import Emitter
+from mosaicgpu.nvvm.matrix_descriptors import Descriptor
 from mosaicgpu.nvvm.operands import Operands
-from mosaicgpu.nvvm.types import I16, I32, I64
+from mosaicgpu.nvvm.types import I16, I32
 from mosaicgpu.nvvm.words import Integer
 
 _RESULT_CODES = {F16: 0, F32: 1, INT32: 2}
@@ -68,10 +67,6 @@ def wait(e: Emitter, *, for_stores: bool) -> None:
     _issue(e, f"wait::{'st' if for_stores else 'ld'}.sync.aligned")
 
 
-def matrix_descriptor(e: Emitter, operand: Operand, start: ir.Value) -> Integer:
-    return matrix_descriptors.descriptor(e, operand, start, version=1)
-
-
 def instruction_descriptor(product: Product, scale_bytes: Sequence[Integer] = ()) -> Integer:
     """`scale_bytes` says at which byte of their cells the scales of a and of b begin."""
     result, *operands = product.dtypes
@@ -87,8 +82,8 @@ def mma(
     e: Emitter,
     product: Product,
     accumulator: Integer,
-    a: Integer,
-    b: Integer,
+    a: Descriptor | Integer,
+    b: Descriptor,
     scales: Sequence[tuple[Integer, Integer]],
     accumulate: ir.Value,
 ) -> None:
@@ -97,8 +92,8 @@ def mma(
     opcode = f"mma{'.ws' * product.weight_stationary}.{_group(product.collective)}.kind::{product.kind}"
     fields = [
         f"[{name(e.value(accumulator))}]",
-        f"[{name(e.value(a))}]" if product.a is None else name(e.value(a, I64)),
-        name(e.value(b, I64)),
+        name(a.value(e)) if isinstance(a, Descriptor) else f"[{name(e.value(a))}]",
+        name(b.value(e)),
         name(e.value(instruction_descriptor(product, [byte for _, byte in scales]))),
         *(f"[{name(e.value(address))}]" for address, _ in scales),
         name(accumulate),
@@ -107,8 +102,8 @@ def mma(
     _issue(e, f"{opcode}{scaling} {', '.join(fields)}", name.values)
 
 
-def copy(e: Emitter, shape: str, source: Integer, destination: Integer, collective: bool) -> None:
-    _issue(e, f"cp.{_group(collective)}.{shape} [$0], $1", [e.value(destination), e.value(source, I64)])
+def copy(e: Emitter, shape: str, source: Descriptor, destination: Integer, collective: bool) -> None:
+    _issue(e, f"cp.{_group(collective)}.{shape} [$0], $1", [e.value(destination), source.value(e)])
 
 
 def commit(e: Emitter, barrier: ir.Value, receivers: Integer | None, collective: bool) -> None:

@@ -9,9 +9,9 @@ from llvmlite import ir
 from mosaicgpu.dtypes import DType, bit_width, is_float, short_name
 from mosaicgpu.layouts.operands import STEP_BYTES, Operand
 from mosaicgpu.nvvm.emitter import Emitter
+from mosaicgpu.nvvm.matrix_descriptors import Descriptor
 from mosaicgpu.nvvm.operands import Operands
 from mosaicgpu.nvvm.types import F32, I32, I64, VOID
-from mosaicgpu.nvvm.words import Integer
 
 _SPELLINGS = {"f32": "tf32", "i8": "s8"}  # Of operands.
 
@@ -38,8 +38,8 @@ def _pinned(e: Emitter, text: str, updated: Sequence[ir.Value], read: Sequence[i
 def mma(
     e: Emitter,
     accumulator: Sequence[ir.Value],
-    a: Integer | Sequence[ir.Value],
-    b: Integer,
+    a: Descriptor | Sequence[ir.Value],
+    b: Descriptor,
     accumulate: ir.Value,
     *,
     operands: tuple[Operand | None, Operand],
@@ -54,8 +54,8 @@ def mma(
     types, bits = register_types(result, columns), bit_width(operand_dtypes[0])
     if not is_float(result) and operand_dtypes[0] != operand_dtypes[1]:
         e.require_ptx(84)
-    name, left = Operands(len(types)), a if isinstance(a, Sequence) else [e.value(a, I64)]
-    fields = [name.results, name(*left), name(e.value(b, I64)), name(accumulate)]
+    name, left = Operands(len(types)), a if isinstance(a, Sequence) else [a.value(e)]
+    fields = [name.results, name(*left), name(b.value(e)), name(accumulate)]
     fields += ["1", "1"] * is_float(result)  # Neither operand is negated.
     fields += [str(int(not operand.k_major)) for operand in operands if operand and bits == 16]
     names = [short_name(result).replace("i", "s"), *(_SPELLINGS.get(n, n) for n in map(short_name, operand_dtypes))]

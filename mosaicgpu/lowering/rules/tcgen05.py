@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from mosaicgpu.dialect.ir import Op, Value
 from mosaicgpu.dialect.ops import tcgen05
@@ -15,7 +15,7 @@ from mosaicgpu.lowering.clusters import pair_leader, team_mask
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.nvvm import tcgen05 as instructions
-from mosaicgpu.nvvm.matrix_descriptors import advanced
+from mosaicgpu.nvvm.matrix_descriptors import Descriptor, descriptor
 from mosaicgpu.nvvm.types import I1
 from mosaicgpu.nvvm.words import Integer
 
@@ -27,21 +27,12 @@ def _issuing(context: Context, op: Op) -> Iterator[None]:
         yield
 
 
-def _descriptor(context: Context, ref: Value, address: Address, operand: Operand) -> Integer:
-    start = context.shared_pointer(in_bytes(address.offset, ref.ref.memory))
-    return instructions.matrix_descriptor(context.emitter, operand, start)
+def _descriptor(context: Context, ref: Value, address: Address, operand: Operand) -> Descriptor:
+    return descriptor(context.emitter, operand, in_bytes(address.offset, ref.ref.memory), version=1)
 
 
-def _along_k(
-    context: Context, ref: Value, address: Address, operand: Operand | None, axis: int
-) -> Callable[[int], Integer]:
-    """Gives an operand's descriptor, or its address in tensor memory, at each depth."""
-    memory = ref.ref.memory
-    if operand is None:
-        first = cell_address(context, ref, address)
-        return lambda k: first + memory.axis_offset(axis, k) // memory.per_byte // CELL_BYTES
-    first = _descriptor(context, ref, address, operand)
-    return lambda k: advanced(first, memory.axis_offset(axis, k) // memory.per_byte)
+def _bytes_along(ref: Value, axis: int, index: int) -> int:
+    return ref.ref.memory.axis_offset(axis, index) // ref.ref.memory.per_byte
 
 
 def _scale(context: Context, ref: Value, address: Address, block: int) -> tuple[Integer, Integer]:
@@ -60,14 +51,18 @@ def _mma(
     *scales: Address,
 ) -> None:
     product, (result, left, right, _, *scale_refs) = tcgen05.product_of(op), op.operands
+    assert product.b is not None
     with _issuing(context, op):
         target = cell_address(context, result, accumulator)
-        a_at, b_at = _along_k(context, left, a, product.a, -1), _along_k(context, right, b, product.b, 0)
+        first_a = cell_address(context, left, a) if product.a is None else _descriptor(context, left, a, product.a)
+        first_b = _descriptor(context, right, b, product.b)
         for k in range(0, right.ref.shape[0], product.depth):
             block = k // (product.block or 1)
             cells = [_scale(context, ref, address, block) for ref, address in zip(scale_refs, scales, strict=True)]
             adds = I1(1) if k else accumulate.scalar
-            instructions.mma(context.emitter, product, target, a_at(k), b_at(k), cells, adds)
+            a_bytes, b_bytes = _bytes_along(left, -1, k), _bytes_along(right, 0, k)
+            a_at = first_a.advanced(a_bytes) if isinstance(first_a, Descriptor) else first_a + a_bytes // CELL_BYTES
+            instructions.mma(context.emitter, product, target, a_at, first_b.advanced(b_bytes), cells, adds)
 
 
 @rule(tcgen05.copy)
@@ -77,7 +72,7 @@ def _copy(context: Context, op: Op, source: Address, destination: Address) -> No
         first = _descriptor(context, op.operands[0], source, plan.source)
         target = cell_address(context, op.operands[1], destination)
         for byte, column in plan.starts:
-            instructions.copy(context.emitter, plan.shape, advanced(first, byte), target + column, op["collective"])
+            instructions.copy(context.emitter, plan.shape, first.advanced(byte), target + column, op["collective"])
 
 
 @rule(tcgen05.commit)

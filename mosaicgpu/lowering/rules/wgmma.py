@@ -19,9 +19,8 @@ from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.nvvm import types
 from mosaicgpu.nvvm import wgmma as instructions
 from mosaicgpu.nvvm.emitter import Emitter
-from mosaicgpu.nvvm.matrix_descriptors import advanced, descriptor
+from mosaicgpu.nvvm.matrix_descriptors import Descriptor, descriptor
 from mosaicgpu.nvvm.packing import pack, unpack
-from mosaicgpu.nvvm.words import Integer
 from mosaicgpu.targets import WARPGROUP_WARPS
 
 
@@ -69,8 +68,8 @@ def _mma(
         range(0, right.shape[0], STEP_BYTES // right.dtype.itemsize),
     )
     corners: list[Coord] = [(row, k) for row in accumulator.bands for k in depths]
-    first_b = descriptor(e, operands[1], context.shared_pointer(b.offset))
-    left: Mapping[Coord, Integer | list[ir.Value]]
+    first_b = descriptor(e, operands[1], b.offset)
+    left: Mapping[Coord, Descriptor | list[ir.Value]]
     if isinstance(a, FragmentedArray):
         left = words = {corner: _operand_words(e, a, *corner) for corner in corners}
         a_dtype, a_words = a.type.dtype, [word for each in words.values() for word in each]
@@ -89,7 +88,7 @@ def _mma(
                 e,
                 registers,
                 left[row, k],
-                advanced(first_b, right.memory.offset((k, 0))),
+                first_b.advanced(right.memory.offset((k, 0))),
                 types.I1(1) if k else accumulate.scalar,
                 operands=operands,
                 columns=result.shape[1],
@@ -106,13 +105,13 @@ def _operand_words(e: Emitter, a: FragmentedArray, first_row: int, k: int) -> li
 
 def _descriptors(
     context: Context, op: Op, a: Address, operand: Operand | None, corners: Sequence[Coord]
-) -> dict[Coord, Integer]:
+) -> dict[Coord, Descriptor]:
     assert operand is not None
     memory = op.operands[1].ref.memory
     warpgroup = context.group.warp // WARPGROUP_WARPS if context.group.warps > WARPGROUP_WARPS else 0
-    own_rows = context.shared_pointer(a.offset + memory.axis_offset(0, warpgroup * wgmma.ROWS))
+    own_rows = a.offset + memory.axis_offset(0, warpgroup * wgmma.ROWS)
     first = descriptor(context.emitter, operand, own_rows)
-    return {corner: advanced(first, memory.offset(corner)) for corner in corners}
+    return {corner: first.advanced(memory.offset(corner)) for corner in corners}
 
 
 @rule(wgmma.wait)
