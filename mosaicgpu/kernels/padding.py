@@ -15,7 +15,10 @@ def element_bits(x: jax.Array) -> int:
 def with_aligned_rows(x: jax.Array) -> jax.Array:
     """With zero bits after each row, up to a multiple of `GRANULE` bytes."""
     bits = element_bits(x)
-    if not (missing := -x.shape[1] % (8 * GRANULE // bits)):
+    if not (missing := -x.shape[-1] % (8 * GRANULE // bits)):
         return x
+    widths = [(0, 0)] * (x.ndim - 1) + [(0, missing)]
+    if bits > 8:
+        return jnp.pad(x, widths)  # Unlike a bitcast, this passes gradients.
     codes = jax.lax.bitcast_convert_type(x, jnp.dtype(f"uint{bits}"))  # e8m0 has no zero to pad with.
-    return jax.lax.bitcast_convert_type(jnp.pad(codes, ((0, 0), (0, missing))), x.dtype)
+    return jax.lax.bitcast_convert_type(jnp.pad(codes, widths), x.dtype)
