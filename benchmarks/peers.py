@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,14 @@ def pallas_matmul() -> Callable[[jax.Array, jax.Array], jax.Array]:
     axis = pallas.MatmulDimension
     config = pallas.TuningConfig(128, 128, 64, 4, grid_tile_width=8, wg_dimension=axis.N, cluster_dimension=axis.M)
     return lambda a, b: pallas.matmul(a, b, None, config)
+
+
+def pallas_attentions(depth: int, is_causal: bool) -> dict[str, Callable[..., jax.Array]]:
+    """Pallas's Hopper attention, with each tile of 128 keys or more that fits shared memory. It takes f16 alone."""
+    from jax.experimental.pallas.ops.gpu import attention_mgpu as pallas
+
+    configs = {keys: pallas.TuningConfig(64, keys, 2, causal=is_causal) for keys in (128, 256) if keys * depth <= 16384}
+    return {f"Pallas {keys}": functools.partial(pallas.attention, config=config) for keys, config in configs.items()}
 
 
 def interpreted_pallas_matmul(
