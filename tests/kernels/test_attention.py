@@ -27,6 +27,12 @@ RAGGED = [
 ]
 
 
+def elements(jaxpr):
+    """Of all the arrays that it makes."""
+    own = sum(variable.aval.size for equation in jaxpr.eqns for variable in equation.outvars)
+    return own + sum(map(elements, jax.extend.core.subjaxprs(jaxpr)))
+
+
 def causal(is_causal=True, **options):
     return functools.partial(attention, is_causal=is_causal, **options)
 
@@ -105,6 +111,22 @@ def test_scores_far_from_zero(shift):
     check(attention, [q, k, v, d_out])
 
 
+@pytest.mark.parametrize("low", [-np.inf, -3e37, -1e30])
+def test_keys_that_a_huge_negative_score_hides(low):
+    """They fill whole steps, and whole parts of a split."""
+    q, k, v, d_out = Sizes(1, 4, 1200, 1, 1, 8).inputs()
+    q[..., 0], k[:, 300:, :, 0] = abs(q[..., 0]) + 1, low
+    with jax.numpy_rank_promotion("raise"):
+        assert_close([attention(q, k, v)], reference(q, k[:, :300], v[:, :300], d_out))
+
+
+def test_causal_keys_past_the_last_query_are_not_read():
+    q, k, v, d_out = TINY.inputs()
+    expected = reference(q, k, v, d_out, is_causal=True)
+    k[:, TINY.queries :] = v[:, TINY.queries :] = np.nan
+    assert_close(jax.jit(with_gradients(causal()))(q, k, v, d_out), expected)
+
+
 def test_a_nan_stays_in_its_own_row():
     q, k, v, _ = TINY.inputs()
     q[0, 3, 1, 2] = np.nan
@@ -123,14 +145,19 @@ def test_an_empty_axis_gives_zeros(axis):
         assert (found.shape, found.dtype) == (like.shape, bf16) and not np.asarray(found).any()
 
 
-def test_vmap_joins_the_batch_and_sums_the_gradients_of_shared_keys():
-    q, k, v, d_out = TINY._replace(batch=3).inputs()
+def test_vmap_with_keys_that_the_items_share():
+    q, k, v, d_out = TINY._replace(batch=3, heads=4, kv_heads=2).inputs()
     mapped = with_gradients(jax.vmap(causal(), (1, None, None), 1))
     arguments = q.swapaxes(0, 1), k[0], v[0], d_out.swapaxes(0, 1)
     out, dq, dk, dv = jax.jit(mapped)(*arguments)
     expected = reference(q, k[[0, 0, 0]], v[[0, 0, 0]], d_out, is_causal=True)
     expected[2:] = [(exact.sum(axis=0), size.sum(axis=0)) for exact, size in expected[2:]]
     assert_close([out.swapaxes(0, 1), dq.swapaxes(0, 1), dk, dv], expected)
+
+
+def test_vmap_does_not_copy_keys_that_the_items_share():
+    q, k = spec((256, 128, 8, 64), bf16), spec((1 << 20, 2, 64), bf16)
+    assert elements(jax.make_jaxpr(jax.vmap(attention, (0, None, None)))(q, k, k).jaxpr) < 16 * k.size
 
 
 def test_vmap_within_vmap_of_the_gradient():
@@ -150,6 +177,14 @@ def test_shard_map_with_keys_that_the_shards_share():
     check(sharded, TINY.inputs(), is_causal=True)
 
 
+def test_explicitly_sharded_operands_outside_shard_map():
+    mesh = jax.sharding.AbstractMesh((2,), ("x",), (jax.sharding.AxisType.Explicit,))
+    sharding = jax.NamedSharding(mesh, jax.P("x", None, None, None))
+    specs = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding) for x in TINY._replace(batch=2).specs()]
+    with jax.sharding.use_abstract_mesh(mesh):
+        assert [x.sharding.spec for x in jax.eval_shape(with_gradients(attention), *specs)] == [sharding.spec] * 4
+
+
 def test_under_checkpoint():
     check(jax.checkpoint(attention), TINY.inputs())
 
@@ -157,10 +192,6 @@ def test_under_checkpoint():
 @pytest.mark.parametrize("is_causal", [False, True])
 @pytest.mark.parametrize("heads", [(1, 1), (8, 2)])
 def test_memory_is_linear_in_the_length(heads, is_causal):
-    def elements(jaxpr):
-        own = sum(variable.aval.size for equation in jaxpr.eqns for variable in equation.outvars)
-        return own + sum(map(elements, jax.extend.core.subjaxprs(jaxpr)))
-
     specs = Sizes(1, 1 << 17, 1 << 17, *heads, 64).specs()
     assert 4 < elements(jax.make_jaxpr(with_gradients(causal(is_causal)))(*specs).jaxpr) / specs[0].size < 32
 
@@ -184,6 +215,10 @@ Q, K = spec((2, 8, 4, 64), bf16), spec((2, 16, 2, 64), bf16)
         (spec((2, 8, 4, 32), bf16), K, K, {}, "one batch and one depth"),
         (K, Q, Q, {}, "the heads of k divide those of q"),
         (*[spec((1, 8, 1, 264), bf16)] * 3, {}, "the depth is at most 256"),
+        (spec((2, 1 << 31, 4, 64), bf16), K, K, {}, "no axis is longer than 2\\^30"),
+        (spec(jax.export.symbolic_shape("2, n, 4, 64"), bf16), K, K, {}, "only an axis that `jax.vmap` maps"),
+        (Q, K, K, {"is_causal": 0.125}, "`is_causal` of `attention` is a bool, but got 0.125"),
+        (Q, K, K, {"scale": True}, "`scale` of `attention` is a number"),
         (Q, K, None, {}, "takes arrays"),
         (Q, K, K, {"scale": "1"}, "`scale` of `attention` is a number"),
         (Q, K, K, {"scale": np.ones(2)}, "`scale` of `attention` is a number"),
@@ -194,6 +229,14 @@ Q, K = spec((2, 8, 4, 64), bf16), spec((2, 16, 2, 64), bf16)
 def test_bad_operands_are_refused_at_the_callers_line(q, k, v, options, message):
     with refused(message):
         jax.eval_shape(lambda *x: attention(*x, **options), q, k, v)  # <-
+
+
+def test_a_second_derivative_is_refused():
+    def loss(q):
+        return attention(q, q, q).sum()
+
+    with pytest.raises(mg.KernelError, match="`attention` has no second derivative"):
+        jax.eval_shape(jax.grad(lambda q: jax.grad(loss)(q).sum()), Q)
 
 
 def test_a_traced_scale_is_refused():

@@ -111,9 +111,15 @@ def _combined(plan: ForwardPlan, outs: jax.Array, logs: jax.Array) -> tuple[jax.
     """Each part counts by its share of the row's sum."""
     outs, logs = (x.reshape(plan.parts, -1, *x.shape[1:]) for x in (outs, logs))
     peak = logs.max(axis=0)
-    sums = jnp.exp2(logs - peak)
+    sums = jnp.exp2(logs - peak[None])
     shares = (sums / sums.sum(axis=0)[None]).swapaxes(2, 3)[..., None]
-    return (outs * shares).sum(axis=0).astype(plan.problem.dtype), peak + jnp.log2(sums.sum(axis=0))
+    out = jnp.where(shares == 0, 0, outs * shares).sum(axis=0)  # A part whose scores are all -inf gives 0 / 0.
+    return out.astype(plan.problem.dtype), peak + jnp.log2(sums.sum(axis=0))
+
+
+def _times_towards_zero(x: mg.Value, factor: float) -> mg.Value:
+    """An fma keeps this rounding error in the exponent. Under a score like -1e30 it would overflow, if positive."""
+    return mg.inline_ptx("mul.rz.f32 $0, $1, $2;", jnp.float32, x, np.float32(factor))
 
 
 class _Consumer:
@@ -179,7 +185,7 @@ class _Consumer:
         mg.wgmma.wait(1)
         rings.keys.release()
         scores = self.scores.read() if visible is None else masked(self.scores.read(), -math.inf, stop=visible)
-        peak = mg.maximum(peak, scores.max(axis=1, keepdims=True) * p.exponent_scale)
+        peak = mg.maximum(peak, _times_towards_zero(scores.max(axis=1, keepdims=True), p.exponent_scale))
         weights = mg.exp2(mg.fma(scores, p.exponent_scale, -peak), approx=True)
         sums = by_atoms(weights).sum(axis=1)
         mg.wgmma.wait(0)

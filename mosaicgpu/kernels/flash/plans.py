@@ -196,18 +196,21 @@ def plan_forward(problem: Problem) -> ForwardPlan:
     if not problem.is_causal or problem.keys < keys:  # As few steps, with the least past the edge.
         keys = K_STEP * mg.cdiv(problem.keys, K_STEP * mg.cdiv(problem.keys, keys))
     plans = [ForwardPlan(problem, consumers, keys) for consumers in range(most_consumers, 0, -1)]
-    return _fastest(plans, with_parts=not problem.is_causal)  # A row that saw no key of a part would have no softmax.
+    return _fastest(plans if problem.is_causal else _with_parts(plans))  # Short causal tiles would have empty parts.
 
 
 def plan_backward(problem: Problem) -> BackwardPlan:
     sizes = {64: (128, 96, 64), 128: (80, 64), 256: (64,)}[problem.depth]
     plans = [BackwardPlan(problem, queries, heads) for queries in sizes for heads in sorted({1, problem.group})]
-    return _fastest(plans, with_parts=True)
+    return _fastest(_with_parts(plans))
 
 
-def _fastest(plans: list[AnyPlan], *, with_parts: bool) -> AnyPlan:
-    cut = [replace(plan, parts=parts) for plan in plans for parts in _part_counts(plan) if with_parts]
-    return min(plans + cut, key=lambda plan: plan.nanoseconds)
+def _fastest(plans: list[AnyPlan]) -> AnyPlan:
+    return min(plans, key=lambda plan: plan.nanoseconds)
+
+
+def _with_parts(plans: list[AnyPlan]) -> list[AnyPlan]:
+    return plans + [replace(plan, parts=parts) for plan in plans for parts in _part_counts(plan)]
 
 
 def _part_counts(plan: Plan) -> Iterable[int]:
