@@ -2,7 +2,7 @@
 
 from tests.mutation import protocols
 from tests.mutation.harness import KERNEL, ROOT, Subject, exact_product, operands
-from tests.mutation.outcomes import deadlock, fault, harmless, miscounted, race, reported, unfenced, wrong_phase
+from tests.mutation.outcomes import deadlock, fault, harmless, race, reported, unfenced, wrong_phase
 from tests.support import bf16, small_integers, spec
 
 LOADS = "mg.tma.load(a.at", "mg.tma.load(b.at"
@@ -79,8 +79,7 @@ def library_matmul(name, *, cluster, width):
         reported(READ, "tcgen05 wait removed", clash),
         *[harmless(stage, "fence before removed", protocols.RELEASE_HAS_FENCED)] * (width > 64),
         *protocols.staged_store(stage, store, "mg.tma.store_wait(0,", is_reused=True),
-        reported("mg.tma.store_wait(1 if", "store wait *", race(stage, store)),
-        reported(stage, "bar.sync *", race(stage, store), wrong_phase(stage), miscounted(store), miscounted(stage)),
+        *protocols.reused_stage("mg.tma.store_wait(1 if", stage, [store]),
     ]
 
     def call(module, a, b):

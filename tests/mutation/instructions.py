@@ -4,10 +4,13 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from mosaicgpu.errors import Location
+
 # Wider than what compilers emit today, so that a new kind of instruction is found, and then lacks a mutation.
 _SYNCHRONISES = re.compile(
     r"^(mbarrier|bar|barrier|membar)\.|fence|wait|commit|arrive|dealloc|\.(acquire|release|acq_rel)\b"
 )
+_FILE = re.compile(r'\.file\s+(\d+) "(.*)"')
 _LOCATION = r"\.loc\s+(?P<file>\d+) (?P<line>\d+) (?P<column>\d+)"
 _INSTRUCTION = r"(?P<text>(?P<guard>@!?[%\w]+\s+)?(?P<opcode>[a-z][\w.:]*)(?P<operands>\s[^;\n]*)?;)"
 _STATEMENT = re.compile(rf"{_LOCATION}|(?:^|(?<=[;{{]))[ \t]*{_INSTRUCTION}", re.M)
@@ -27,7 +30,7 @@ class Instruction(NamedTuple):
 class Site(NamedTuple):
     """One instruction of a source line, with all the copies that inlining and unrolling have made of it."""
 
-    line: int
+    line: Location
     repeat: int  # From 2 on, where one op needs the same instruction again.
     detail: str  # What tells apart the instructions that the compiler puts at the kernel's own line.
     copies: tuple[Instruction, ...]
@@ -36,8 +39,8 @@ class Site(NamedTuple):
 def synchronising_sites(ptx, shared_buffers=()):
     sites, seen, previous, kernel_line, has_begun = defaultdict(list), Counter(), None, None, False
     for location, instruction in _located_instructions(ptx):
-        line = location[1]
-        kernel_line = kernel_line or line
+        line = Location(location.file, location.line)
+        kernel_line = kernel_line or (line if line.line else None)
         if not _SYNCHRONISES.search(instruction.opcode):
             continue
         has_begun |= line != kernel_line
@@ -48,15 +51,15 @@ def synchronising_sites(ptx, shared_buffers=()):
             detail = f"of {_buffer_at(instruction.operands[0], shared_buffers)}"
         else:
             seen[instruction.opcode] += 1
-        sites[location, instruction.opcode, seen[instruction.opcode], detail].append(instruction)
-    return [Site(place[1], repeat, detail, tuple(copies)) for (place, _, repeat, detail), copies in sites.items()]
+        sites[line, location.column, instruction.opcode, seen[instruction.opcode], detail].append(instruction)
+    return [Site(line, repeat, detail, tuple(copies)) for (line, _, _, repeat, detail), copies in sites.items()]
 
 
 def _located_instructions(ptx):
-    location = (0, 0, 0)
+    files, location = dict(_FILE.findall(ptx)), Location("", 0)
     for found in _STATEMENT.finditer(ptx):
         if found["file"]:
-            location = int(found["file"]), int(found["line"]), int(found["column"])
+            location = Location(files[found["file"]], int(found["line"]), int(found["column"]))
         else:
             operands = filter(None, map(str.strip, _COMMA_OUTSIDE_BRACKETS.split(found["operands"] or "")))
             yield location, Instruction(found["guard"] or "", found["opcode"], tuple(operands), found.span("text"))

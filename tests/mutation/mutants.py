@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from mosaicgpu.errors import Location
 from tests.mutation.instructions import synchronising_sites
 
 
@@ -105,7 +106,7 @@ KINDS = [
 
 
 class Mutant(NamedTuple):
-    line: int
+    line: Location
     name: str  # Such as "wgmma wait removed", "init of ring.full with a lower count" or "#2 bar.sync removed".
     ptx: str
 

@@ -5,17 +5,24 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import mosaicgpu as mg
+from mosaicgpu.errors import Location
 
 
 class Source:
-    def __init__(self, path):
-        self.path = path
-        self._text = "\n".join(map(str.strip, path.read_text().splitlines()))
+    """The files in which a kernel is written."""
+
+    def __init__(self, *paths):
+        self._texts = {str(path): "\n".join(map(str.strip, path.read_text().splitlines())) for path in paths}
 
     def line_of(self, piece):
         """A piece runs on into the next lines, without their indentation, where that makes it unique."""
-        assert self._text.count(piece) == 1, f"{self.path.name} has {piece!r} {self._text.count(piece)} times"
-        return self._text.count("\n", 0, self._text.index(piece)) + 1
+        lines = [
+            Location(file, text.count("\n", 0, found.start()) + 1)
+            for file, text in self._texts.items()
+            for found in re.finditer(re.escape(piece), text)
+        ]
+        assert len(lines) == 1, f"{piece!r} is in {', '.join(self._texts)} {len(lines)} times"
+        return lines[0]
 
 
 class Report(NamedTuple):
@@ -27,8 +34,8 @@ class Report(NamedTuple):
 
     def fits(self, error, source):
         text = str(error)
-        shown = re.findall(rf"^  at {re.escape(str(source.path))}:(\d+)$", text, re.M)
-        has_lines = {source.line_of(piece) for piece in self.lines} <= set(map(int, shown))
+        shown = {Location(file, int(line)) for file, line in re.findall(r"^  at (.+):(\d+)$", text, re.M)}
+        has_lines = {source.line_of(piece) for piece in self.lines} <= shown
         return type(error) is self.type and has_lines and bool(re.search(self.words, text.partition("\n")[0]))
 
 

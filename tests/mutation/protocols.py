@@ -26,6 +26,12 @@ NO_EARLIER_USE = "nothing has used tensor memory before"
 DEALLOC_IS_SYNCHRONOUS = "only the release of tensor memory follows, and that is not asynchronous"
 RELEASE_HAS_FENCED = "the release of the accumulator has a fence of its own"
 READERS_HAVE_MET = "the warp that frees tensor memory has met all its other readers on the way to their last store"
+MATRICES_ARE_WHOLE = "ldmatrix and stmatrix are accesses of the whole warp, which meets again to elect a lane"
+MET_SINCE_LOADS = "the warp has met since its plain loads, and the wait for wgmma is one instruction of the whole warp"
+FENCED_ALREADY = "the fence of an earlier product follows the last access to these registers"
+JOINS_NEXT_GROUP = "the next commit takes the product in, and no wait comes between them"
+NEVER_REFILLED = "this is the block's last use of the ring, so nothing waits for the slot"
+NEXT_SLOT_ORDERS = "the warp next fills the other slot, and whoever refills this one has first acquired that"
 ELECTION_MEETS = "the election of the committing lane is one instruction of the whole warp"
 LOAD_HAS_MET = "the wait for the load is one instruction of the whole warp"
 PAIR_STARTS_TOGETHER = "the manual wants the peer launched before a pair allocates, and in the simulator it always is"
@@ -101,19 +107,30 @@ def ring_producer(produce, loads, acquires, reads, *, freed_by_commit=False):
     ]
 
 
-def ring_consumer(kernel, name, *, produce, loads, acquire, read, releases, producer_warps=1):
-    """For warpgroups that read each slot by wgmma."""
-    freed_early = [*(race(load, read) for load in loads), *(wrong_phase(release) for release in releases)]
+def ring_consumer(kernel, name, *, produce, loads, acquire, reads, releases, producer_warps=1, why_met=WARP_HAS_MET):
+    """For warpgroups that read each slot. The first of `reads` is the first to run."""
+    refilled = [race(load, read) for load in loads for read in reads]
+    freed_early = [*refilled, *map(wrong_phase, releases)]
     return [
         *barrier_set_up(kernel, f"{name}.full", (produce, *loads), acquire, arrivals=producer_warps),
         reported(kernel, f"init of {name}.empty removed", fault(UNINITIALISED, produce)),
         reported(kernel, f"init of {name}.empty with a higher count", deadlock(produce)),
         reported(kernel, f"init of {name}.empty with a lower count", *freed_early),
-        reported(acquire, "wait removed | wait with the other parity | wait relaxed", *read_too_early(loads, read)),
-        *(harmless(release, "warp sync removed", WARP_HAS_MET) for release in releases),
+        reported(acquire, "wait *", *read_too_early(loads, reads[0])),
+        *(harmless(release, "warp sync removed", why_met) for release in releases),
         *(reported(release, "arrive removed", deadlock(produce)) for release in releases),
         *(reported(release, "arrive twice", *freed_early) for release in releases),
-        *(reported(release, "arrive relaxed", *(race(load, read) for load in loads)) for release in releases),
+        *(reported(release, "arrive relaxed", *refilled) for release in releases),
+    ]
+
+
+def turns(made, taken):
+    out_of_turn = wrong_phase(taken), miscounted(taken), miscounted(made), deadlock(taken)
+    return [
+        reported(made, "bar.arrive removed", deadlock(taken)),
+        reported(made, "bar.arrive for one warp fewer", *out_of_turn),
+        reported(taken, "bar.arrive removed", deadlock(taken)),
+        reported(taken, "bar.sync * | bar.arrive for one warp fewer", *out_of_turn),
     ]
 
 
@@ -128,12 +145,24 @@ def product(mma, waits):
 
 
 def staged_store(stage, store, last_wait, *, is_reused=False):
-    """For a result that goes from registers to shared memory, and from there by TMA."""
+    """For a result that goes from registers to shared memory, and from there by TMA.
+
+    `last_wait` is None if another store is always the kernel's last.
+    """
     abandoned = fault("exits with .* still in flight", store)
     return [
         reported(store, "proxy fence *", unfenced(stage, store)),
         reported(store, "bar.sync removed | bar.sync as an arrival", race(stage, store), wrong_phase(store)),
         reported(store, "bar.sync for one warp fewer", race(stage, store), wrong_phase(store), miscounted(store)),
         reported(store, "store commit removed", race(stage, store) if is_reused else abandoned),
-        reported(last_wait, "store wait removed | store wait for one group fewer", abandoned),
+        *([reported(last_wait, "store wait removed | store wait for one group fewer", abandoned)] if last_wait else []),
+    ]
+
+
+def reused_stage(wait, stage, stores):
+    """For the wait and the barrier that keep a result out of a buffer until the last store has read it."""
+    overwritten = [race(stage, store) for store in stores]
+    return [
+        reported(wait, "store wait *", *overwritten),
+        reported(stage, "bar.sync *", *overwritten, wrong_phase(stage), *map(miscounted, (stage, *stores))),
     ]

@@ -1,11 +1,10 @@
 """The kernels under mutation, each at the least size at which its rings wrap and its buffers are used again."""
 
-import runpy
 from pathlib import Path
 
 import numpy as np
 
-from tests.mutation import blackwell_subjects, protocols
+from tests.mutation import attention_subjects, blackwell_subjects, protocols
 from tests.mutation.harness import KERNEL, ROOT, Subject, exact_product, operands
 from tests.mutation.outcomes import deadlock, fault, harmless, miscounted, race, reported, wrong_phase
 from tests.support import bf16, small_integers, spec
@@ -25,12 +24,11 @@ def library_matmul(name, *, cluster, width):
         ),
         *protocols.ring_producer(produce, loads, [acquire], [mma]),
         *protocols.ring_consumer(
-            KERNEL, "operands", produce=produce, loads=loads, acquire=acquire, read=mma, releases=releases
+            KERNEL, "operands", produce=produce, loads=loads, acquire=acquire, reads=[mma], releases=releases
         ),
         *protocols.product(mma, {"mg.wgmma.wait(1)": loads, "mg.wgmma.wait(0)": [*loads, "acc.read()"]}),
         *protocols.staged_store(stage, store, "mg.tma.store_wait(0,", is_reused=True),
-        reported(reuse, "store wait *", race(stage, store)),
-        reported(stage, "bar.sync *", race(stage, store), wrong_phase(stage), miscounted(store), miscounted(stage)),
+        *protocols.reused_stage(reuse, stage, [store]),
     ]
 
     def call(module, a, b):
@@ -54,7 +52,7 @@ def example_matmul():
             produce=produce,
             loads=loads,
             acquire=consume,
-            read=mma,
+            reads=[mma],
             releases=[consume],
             producer_warps=4,
         ),
@@ -67,44 +65,6 @@ def example_matmul():
         return module["matmul"](a, b, bn=64)
 
     return Subject("matmul", ROOT / "examples/matmul.py", call, operands(128, 64, 256), exact_product, table)
-
-
-def example_attention():
-    """The block with the most keys takes three steps through two stages."""
-    load_queries, await_queries = "mg.tma.load(rows_of(q,", "queries_landed.wait()"
-    produce, load = "with ring.produce()", "mg.tma.load(rows_of(array,"
-    acquire_keys, score, consume_values, add = "keys.acquire()", "mma(scores,", "values.consume()", "mma(result,"
-    turns, turn = "mg.Turns()", "with turn:"
-    queries_early = protocols.read_too_early([load_queries], score)
-    out_of_turn = wrong_phase(turn), miscounted(turn), miscounted(turns), deadlock(turn)
-    table = [
-        *protocols.block_set_up(KERNEL, (load_queries, await_queries, produce)),
-        *protocols.barrier_set_up(KERNEL, "queries_landed", [load_queries], await_queries),
-        *protocols.arriving_load(load_queries, await_queries),
-        reported(await_queries, "wait *", *queries_early),
-        *protocols.ring_producer(produce, [load], [acquire_keys, consume_values], [score, add]),
-        *protocols.ring_consumer(
-            KERNEL, "keys", produce=produce, loads=[load], acquire=acquire_keys, read=score, releases=["keys.release()"]
-        ),
-        *protocols.ring_consumer(
-            KERNEL, "values", produce=produce, loads=[load], acquire=consume_values, read=add, releases=[consume_values]
-        ),
-        *protocols.product(score, {"mg.wgmma.wait(0)\nkeys.release()": [load, "scores.read()"]}),
-        *protocols.product(add, {"mg.wgmma.wait(0)\n\ndef step": [load, "result.scale(", "result.read()"]}),
-        reported(turns, "bar.arrive removed", deadlock(turn)),
-        reported(turns, "bar.arrive for one warp fewer", *out_of_turn),
-        reported(turn, "bar.arrive removed", deadlock(turn)),
-        reported(turn, "bar.sync * | bar.arrive for one warp fewer", *out_of_turn),
-        *protocols.staged_store("own_queries[...] =", "mg.tma.store(", "mg.tma.store_wait(0,"),
-    ]
-
-    def call(module, q, k, v):
-        return module["attention"](q, k, v)
-
-    arguments = tuple(np.random.default_rng(0).normal(size=(3, 1, 300, 1, 16)).astype(bf16))
-    path = ROOT / "examples/attention.py"
-    reference = runpy.run_path(str(path))["reference"]
-    return Subject("attention", path, call, arguments, reference, table, tolerance=2**-6)
 
 
 def example_center():
@@ -169,8 +129,8 @@ SUBJECTS = [
     library_matmul("library_one_panel", cluster=1, width=64),
     library_matmul("library_multicast", cluster=2, width=128),
     example_matmul(),
-    example_attention(),
     example_center(),
     relay(),
+    *attention_subjects.SUBJECTS,
     *blackwell_subjects.SUBJECTS,
 ]

@@ -23,29 +23,34 @@ PTX = """
     bar.warp.sync 15;
     .loc 1 11 5
     wgmma.wait_group.sync.aligned 0;
+    .loc 2 13 5
+    bar.warp.sync -1;
+    .file 1 "kernel.py"
+    .file 2 "helper.py"
 """
 
 
 def test_instructions_are_found_behind_guards_and_in_braces_and_copies_change_together():
     changed = [
         (
-            m.line,
+            str(m.line),
             m.name,
             [new.strip() for old, new in zip(PTX.split("\n"), m.ptx.split("\n"), strict=True) if old != new],
         )
         for m in mutants_of(PTX)
     ]
     assert changed == [
-        (11, "wgmma wait removed", ["", ""]),
+        ("kernel.py:11", "wgmma wait removed", ["", ""]),
         (
-            11,
+            "kernel.py:11",
             "wgmma wait for one group fewer",
             ["@!%p1 wgmma.wait_group.sync.aligned 2;", "wgmma.wait_group.sync.aligned 1;"],
         ),
-        (12, "atomic relaxed", ["{ .reg .b32 t; ld.relaxed.gpu.global.b32 t, [%rd1]; }"]),
-        (12, "atomic with block scope", ["{ .reg .b32 t; ld.acquire.cta.global.b32 t, [%rd1]; }"]),
-        (13, "warp sync removed", [""]),
-        (13, "#2 warp sync removed", [""]),
+        ("kernel.py:12", "atomic relaxed", ["{ .reg .b32 t; ld.relaxed.gpu.global.b32 t, [%rd1]; }"]),
+        ("kernel.py:12", "atomic with block scope", ["{ .reg .b32 t; ld.acquire.cta.global.b32 t, [%rd1]; }"]),
+        ("kernel.py:13", "warp sync removed", [""]),
+        ("kernel.py:13", "#2 warp sync removed", [""]),
+        ("helper.py:13", "warp sync removed", [""]),
     ]
 
 
@@ -56,11 +61,12 @@ def test_an_instruction_with_no_mutation_is_not_passed_over(opcode):
 
 
 def test_a_report_fits_only_with_its_kind_and_all_its_lines(tmp_path):
-    path = tmp_path / "kernel.py"
+    path, helper = tmp_path / "kernel.py", tmp_path / "helper.py"
     path.write_text("write()\nwait()\nread()\n")
-    error = mg.RaceError("race in kernel 'f'", Location(str(path), 3), related=[("And:", Location(str(path), 1))])
-    reports = race("write", "read"), race("write", "wait"), deadlock("write", "read")
-    assert [report.fits(error, Source(path)) for report in reports] == [True, False, False]
+    helper.write_text("store()\n")
+    error = mg.RaceError("race in kernel 'f'", Location(str(path), 3), related=[("And:", Location(str(helper), 1))])
+    reports = race("store", "read"), race("store", "wait"), race("write", "read"), deadlock("store", "read")
+    assert [report.fits(error, Source(path, helper)) for report in reports] == [True, False, False, False]
 
 
 def test_the_time_limit_ends_an_endless_simulation():

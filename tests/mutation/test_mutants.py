@@ -28,6 +28,13 @@ def test_every_mutant_has_one_entry(subject):
     assert [(m.line, m.name, count) for m, count in zip(subject.mutants, entries, strict=True) if count != 1] == []
 
 
+@each_subject
+def test_each_other_kernel_of_a_call_is_a_subject_or_never_synchronises(subject):
+    mutated = {subject.kernel for subject in SUBJECTS}
+    for launch in subject.launches:
+        assert subject.owns(launch.kernel) or launch.kernel in mutated or not launch.mutants, launch.kernel
+
+
 @pytest.mark.parametrize(("subject", "entry"), ENTRIES)
 def test_outcome(subject, entry):
     for pattern in entry.patterns:

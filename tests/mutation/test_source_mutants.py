@@ -70,6 +70,34 @@ MISTAKES = {
             [race("own_queries[...] =")],
         ),
     },
+    "forward_queries_held": {
+        "the keys are freed before their product is over": (
+            swap("mg.wgmma.wait(1)", "rings.keys.release()"),
+            [race("mg.tma.load(", "mma(self.scores,")],
+        ),
+        "the queries are freed before they are in registers": (
+            swap("queries = queries.load(", "self.rings.queries.release()"),
+            [race("mg.tma.load(", "queries.load(")],
+        ),
+        "no values are loaded for the step before the first": (
+            change("fetch(rings.values, v, 0, 0, p.keys)", ""),
+            [deadlock("values.consume()")],
+        ),
+    },
+    "backward_staged": {
+        "the queries are freed before the product for dK is over": (
+            swap("mg.wgmma.wait(0)", "rings.queries.release()"),
+            [race("rows(q, batch", "mma(self.d_keys,")],
+        ),
+        "the keys are freed before the last product for dQ": (
+            (r"(with rings.d_scores.consume[\s\S]*?\n)( +)(rings.keys.release\(\))", r"\3\n\2\1"),
+            [race("mg.tma.load(keys,", "mma(self._product,")],
+        ),
+        "both consumers share their dS in the same rows": (
+            change("slot.T[self.rows] = ds", "slot.T[:ROWS] = ds"),
+            [race("slot.T[:ROWS] ="), fault("^uninitialised read", "mma(self._product,")],
+        ),
+    },
     "blackwell_pair": {
         "the accumulator is never freed": (
             change("accumulators.release()", "pass"),

@@ -1,0 +1,292 @@
+"""The attention kernels under mutation: the example, and the passes of the library."""
+
+import functools
+import runpy
+
+import numpy as np
+
+from mosaicgpu.kernels.flash.plans import BackwardPlan, ForwardPlan
+from mosaicgpu.kernels.flash.problem import Problem
+from tests.mutation import protocols
+from tests.mutation.harness import KERNEL, ROOT, Subject
+from tests.mutation.outcomes import deadlock, fault, harmless, race, reported, unfenced, wrong_phase
+from tests.support import bf16, sized, small_integers, spec
+
+FLASH = ROOT / "mosaicgpu/kernels/flash"
+STORE_WAIT = "mg.tma.store_wait(0, reads_only=True)"
+PANEL_WAIT, PANEL, PANEL_STORE = f"{STORE_WAIT}\nstaged[", "staged[...] = x", "mg.tma.store(staged, destination"
+FIRST_FILL, FILL = "# For the step before the first", "# Likewise the fence"  # Where dS is shared.
+
+
+def example_attention():
+    """The block with the most keys takes three steps through two stages."""
+    load_queries, await_queries = "mg.tma.load(rows_of(q,", "queries_landed.wait()"
+    produce, load = "with ring.produce()", "mg.tma.load(rows_of(array,"
+    acquire_keys, score, consume_values, add = "keys.acquire()", "mma(scores,", "values.consume()", "mma(result,"
+    queries_early = protocols.read_too_early([load_queries], score)
+    table = [
+        *protocols.block_set_up(KERNEL, (load_queries, await_queries, produce)),
+        *protocols.barrier_set_up(KERNEL, "queries_landed", [load_queries], await_queries),
+        *protocols.arriving_load(load_queries, await_queries),
+        reported(await_queries, "wait *", *queries_early),
+        *protocols.ring_producer(produce, [load], [acquire_keys, consume_values], [score, add]),
+        *protocols.ring_consumer(
+            KERNEL,
+            "keys",
+            produce=produce,
+            loads=[load],
+            acquire=acquire_keys,
+            reads=[score],
+            releases=["keys.release()"],
+        ),
+        *protocols.ring_consumer(
+            KERNEL,
+            "values",
+            produce=produce,
+            loads=[load],
+            acquire=consume_values,
+            reads=[add],
+            releases=[consume_values],
+        ),
+        *protocols.product(score, {"mg.wgmma.wait(0)\nkeys.release()": [load, "scores.read()"]}),
+        *protocols.product(add, {"mg.wgmma.wait(0)\n\ndef step": [load, "result.scale(", "result.read()"]}),
+        *protocols.turns("mg.Turns()", "with turn:"),
+        *protocols.staged_store("own_queries[...] =", "mg.tma.store(", "mg.tma.store_wait(0,"),
+    ]
+
+    def call(module, q, k, v):
+        return module["attention"](q, k, v)
+
+    arguments = tuple(np.random.default_rng(0).normal(size=(3, 1, 300, 1, 16)).astype(bf16))
+    path = ROOT / "examples/attention.py"
+    reference = runpy.run_path(str(path))["reference"]
+    return Subject("attention", path, call, arguments, reference, table, tolerance=2**-6)
+
+
+def _problem(queries, keys, depth, is_causal=False):
+    """One head, on a card so small that one block takes all the tasks."""
+    return Problem(1, queries, keys, 1, 1, depth, bf16, depth**-0.5, is_causal, multiprocessors=1)
+
+
+def _operands(p):
+    """q, k, v and the gradient of the result."""
+    rng = np.random.default_rng(0)
+    return [rng.normal(size=(1, rows, 1, p.depth)).astype(bf16) for rows in (p.queries, p.keys, p.keys, p.queries)]
+
+
+def _matrices(*arrays):
+    return [x[0, :, 0].astype(np.float64) for x in arrays]
+
+
+def _softmax(p, q, k):
+    """The weights, and the log2 of each row's sum of exponentials."""
+    exponentials = np.exp(p.scale * q @ k.T) * (np.tri(p.queries, p.keys) if p.is_causal else 1)
+    sums = exponentials.sum(axis=1)
+    return exponentials / sums[:, None], np.log2(sums)
+
+
+def _result_and_logs(p, q, k, v):
+    q, k, v = _matrices(q, k, v)
+    weights, logs = _softmax(p, q, k)
+    return [(weights @ v)[None, :, None], logs[None, None]]
+
+
+def _gradients(p, q, k, v, d_out):
+    q, k, v, d_out = _matrices(q, k, v, d_out)
+    (weights, _), d_weights = _softmax(p, q, k), d_out @ v.T
+    d_scores = p.scale * weights * (d_weights - (weights * d_weights).sum(axis=1, keepdims=True))
+    return [x[None, :, None] for x in (d_scores @ k, d_scores.T @ q, weights.T @ d_out)]
+
+
+def library_forward(name, problem, *, consumers):
+    """The block takes one task more than it has stages of queries, and more steps than it has stages of keys."""
+    plan = ForwardPlan(problem, consumers, keys=16)
+
+    def call(module, q, k, v):
+        return module["forward"](q, k, v, plan, with_logs=True)
+
+    return Subject(
+        name,
+        FLASH / "forward.py",
+        call,
+        tuple(_operands(problem)[:3]),
+        functools.partial(_result_and_logs, problem),
+        _forward_table(plan),
+        tolerance=2**-6,
+        helpers=(FLASH / "tiles.py",),
+    )
+
+
+def library_backward(name, problem, *, queries=16):
+    """The block takes one task more than it has stages of keys."""
+    plan, (q, k, v, d_out) = BackwardPlan(problem, queries, heads=1), _operands(problem)
+    out, logs = _result_and_logs(problem, q, k, v)
+
+    def call(module, q, k, v, d_out):
+        return module["backward"](q, k, v, out.astype(bf16), logs.astype(np.float32), d_out, plan)
+
+    return Subject(
+        name,
+        FLASH / "backward.py",
+        call,
+        (q, k, v, d_out),
+        functools.partial(_gradients, problem),
+        _backward_table(plan),
+        tolerance=2**-6,
+        helpers=(FLASH / "query_sums.py", FLASH / "tiles.py"),
+        kernel="attention_backward",
+    )
+
+
+def library_finish():
+    """The pieces of two tiles of queries, each in tiles of 8x8 with the depth as their rows."""
+    plan = BackwardPlan(_problem(32, 128, 128), queries=16, heads=1)
+    kernel, load, landed = "@mg.kernel(out_shape=jax.", "mg.tma.load(", "landed.wait()"
+    table = [
+        *protocols.block_set_up(kernel, (load, landed)),
+        *protocols.barrier_set_up(kernel, "landed", [load], landed),
+        *protocols.arriving_load(load, landed),
+        reported(landed, "wait *", *protocols.read_too_early([load], "piece = pieces.at")),
+        *protocols.staged_store("staged.T[", "mg.tma.store(staged,", f"{STORE_WAIT}\n\nreturn"),
+    ]
+
+    def call(module, sums):
+        return module["finish"](sums, spec((1, 32, 1, 128), bf16), plan)
+
+    def reference(sums):
+        by_query = sums.astype(np.float64).reshape(2, 16, 2, 8, 8).transpose(0, 2, 4, 1, 3)
+        return plan.problem.scale * by_query.reshape(1, 32, 1, 128)
+
+    sums = small_integers((1, 1, 2, 2, 64 * 16), np.float32)
+    path = FLASH / "query_sums.py"
+    return Subject("finish", path, call, (sums,), reference, table, tolerance=2**-10, kernel="attention_finish")
+
+
+def _forward_table(plan):
+    produce, load, score, add = "with ring.produce()", "mg.tma.load(", "mma(self.scores,", "mma(self.result, last"
+    take_queries, take_last, add_last = "queries.acquire()", "values.consume()", "mma(self.result, softmax"
+    use_scores, use_result = "mg.where(is_before" if plan.problem.is_causal else "scores.max(", "result.read()"
+    ring = functools.partial(protocols.ring_consumer, KERNEL, produce=produce, loads=[load])
+    if plan.holds_queries:
+        read, free, why = "queries.load(", "queries.release()\n\n", protocols.MATRICES_ARE_WHOLE
+        fence = [reported(free, "proxy fence *", unfenced(load, read))]
+    else:
+        read, free, why, fence = score, "queries.release()\nreturn", protocols.WARP_HAS_MET, []
+    held_back = load, use_result, "result.scale(", "return _Softmax("
+    return [
+        *protocols.block_set_up(KERNEL, (produce, load, take_queries)),
+        *protocols.ring_producer(produce, [load], [take_queries], [read, score, add]),
+        *ring("queries", acquire=take_queries, reads=[read], releases=[free], why_met=why),
+        *fence,
+        *ring("keys", acquire="keys.acquire()", reads=[score], releases=["keys.release()"]),
+        *ring("values", acquire="values.acquire()", reads=[add], releases=["values.release()"]),
+        *protocols.turns("mg.Turns(", "with self.turn:"),
+        *protocols.product(score, {"mg.wgmma.wait(1)": [load, use_scores]}),
+        harmless(add, "wgmma fence removed", protocols.FENCED_ALREADY),
+        reported(add, "wgmma commit removed", race(score, use_scores)),  # The scores are then the newest group.
+        reported("mg.wgmma.wait(0)\nrings", "wgmma wait *", *(race(add, line) for line in held_back)),
+        reported(take_last, "wait *", *protocols.read_too_early([load], add_last)),
+        harmless(take_last, "warp sync removed | arrive removed | arrive relaxed", protocols.NEVER_REFILLED),
+        reported(take_last, "arrive twice", wrong_phase(take_last)),
+        *protocols.product(add_last, {"mg.wgmma.wait(0)\nself._store": [use_result]}),
+        *protocols.reused_stage(PANEL_WAIT, PANEL, [PANEL_STORE]),
+        *protocols.staged_store(PANEL, PANEL_STORE, f"{STORE_WAIT}\n\n", is_reused=True),
+    ]
+
+
+def _backward_table(plan):
+    kernel, share = "@mg.kernel(out_shape=results", "slot.T.store(" if plan.splits_depth else "slot.T[self.rows] ="
+    loads = load_q, _, load_numbers = "rows(q, batch", "rows(d_out, batch", "mg.tma.load(statistics"
+    score, d_weights, d_values, d_keys = (f"mma(self.{name}," for name in ("scores", "d_weights", "d_values", "d_keys"))
+    d_queries, weigh, differentiate = "mma(self._product,", "self.scores.read()", "self.d_weights.read()"
+    keep = "rows.atomic_add(" if plan.splits_depth else "self._staged[...] ="
+    # Where a step's dQ is masked off, nothing reads the accumulator, and the refill of an operand shows the fault.
+    unfinished = [race(d_queries, keep), *[race(d_queries, share)] * plan.splits_depth]
+    numbers_unfenced = unfenced(load_numbers, weigh), unfenced(load_numbers, differentiate)
+
+    def ring(name, loads, acquire, reads, release, why_met=protocols.WARP_HAS_MET):
+        produce = f"{name}.produce()"
+        lines = {"produce": produce, "loads": loads, "acquire": acquire, "reads": reads, "releases": [release]}
+        consumer = protocols.ring_consumer(kernel, name, **lines, why_met=why_met)
+        return [*protocols.ring_producer(produce, loads, [acquire], reads), *consumer]
+
+    query_reads = score, d_weights, d_values, d_keys, weigh, differentiate
+    return [
+        *protocols.block_set_up(kernel, ("values.produce()", "queries.produce()", FIRST_FILL)),
+        *ring("keys", ["mg.tma.load(keys,"], "keys.acquire()", [score, d_queries], "keys.release()"),
+        *ring("values", ["mg.tma.load(values,"], "values.consume()", [d_weights], "values.consume()"),
+        *ring("queries", loads, "queries.acquire()", query_reads, "queries.release()", protocols.MET_SINCE_LOADS),
+        *_shared_d_scores(kernel, share, d_queries),
+        reported(FIRST_FILL, "proxy fence *", unfenced(share, d_queries)),
+        reported(FILL, "proxy fence *", unfenced(share, d_queries), *numbers_unfenced),
+        *protocols.product(score, {"mg.wgmma.wait(1)\nweights": [weigh]}),
+        *(harmless(mma, "wgmma fence removed", protocols.FENCED_ALREADY) for mma in (d_weights, d_queries, d_keys)),
+        reported(d_weights, "wgmma commit removed", race(score, weigh)),
+        reported("mg.wgmma.wait(0)\nds =", "wgmma wait *", race(d_weights, differentiate)),
+        reported(d_values, "wgmma fence removed", unfenced(d_values)),
+        harmless(d_values, "wgmma commit removed", protocols.JOINS_NEXT_GROUP),
+        reported(d_queries, "wgmma commit removed", *unfinished),
+        reported(d_keys, "wgmma commit removed", race(d_queries, keep), race(d_keys, load_q)),
+        *(reported(f"mg.wgmma.wait({n})\nself.d_queries", "wgmma wait *", race(d_queries, keep)) for n in (0, 1)),
+        *[reported("mg.wgmma.wait(0)\nself.keep", "wgmma wait *", *unfinished)] * plan.splits_depth,
+        reported("mg.wgmma.wait(0)\nrings", "wgmma wait *", race(d_keys, load_q)),
+        *_stored_gradients(plan, keep),
+    ]
+
+
+def _shared_d_scores(kernel, share, read):
+    """A ring that its consumers fill themselves, one step ahead."""
+    take, free, take_last = "d_scores.acquire()", "d_scores.release()", "d_scores.consume()"
+    clash, unwritten = race(share, read), fault("^uninitialised read", read)
+    return [
+        *protocols.barrier_set_up(kernel, "d_scores.full", [FIRST_FILL], take, arrivals=8),
+        reported(kernel, "init of d_scores.empty removed", fault(protocols.UNINITIALISED, FIRST_FILL)),
+        reported(kernel, "init of d_scores.empty with a higher count", deadlock(FILL)),
+        reported(kernel, "init of d_scores.empty with a lower count", wrong_phase(free), clash),
+        *(
+            entry
+            for fill in (FIRST_FILL, FILL)
+            for entry in (
+                reported(fill, "wait removed | wait relaxed | arrive relaxed", clash),
+                reported(fill, "wait with the other parity", deadlock(fill)),
+                harmless(fill, "warp sync removed", protocols.MATRICES_ARE_WHOLE),
+                reported(fill, "arrive removed", deadlock(take)),
+                reported(fill, "arrive twice", wrong_phase(fill), clash),
+            )
+        ),
+        *(reported(line, "wait *", clash, unwritten, wrong_phase(line)) for line in (take, take_last)),
+        *(harmless(line, "warp sync removed", protocols.WARP_HAS_MET) for line in (free, take_last)),
+        *(reported(line, "arrive removed", deadlock(FILL)) for line in (free, take_last)),
+        *(reported(line, "arrive twice", wrong_phase(line), clash) for line in (free, take_last)),
+        reported(free, "arrive relaxed", clash),
+        harmless(take_last, "arrive relaxed", protocols.NEXT_SLOT_ORDERS),
+    ]
+
+
+def _stored_gradients(plan, keep):
+    """dK and dV go through a panel. dQ goes through the same memory, or else straight from registers."""
+    panels = protocols.staged_store(PANEL, PANEL_STORE, f"{STORE_WAIT}\n\nmg.specialize", is_reused=True)
+    if plan.splits_depth:
+        return [*panels, *protocols.reused_stage(PANEL_WAIT, PANEL, [PANEL_STORE])]
+    send = "mg.tma.store(flat,"
+    return [
+        *panels,
+        *protocols.reused_stage(PANEL_WAIT, PANEL, [PANEL_STORE, send]),
+        *protocols.reused_stage(f"{STORE_WAIT}\nself._staged", keep, [PANEL_STORE, send]),
+        *protocols.staged_store(keep, send, None, is_reused=True),
+    ]
+
+
+ON_CPU = [
+    example_attention(),
+    library_forward("forward_queries_held", _problem(256, 48, 64), consumers=2),
+    library_backward("backward_staged", _problem(32, 256, 128)),
+    library_finish(),
+]
+FURTHER = [
+    library_forward("forward_three_consumers_causal", _problem(576, 32, 64, is_causal=True), consumers=3),
+    library_forward("forward_deepest", _problem(256, 48, 256), consumers=2),
+    library_backward("backward_two_stages_causal", _problem(192, 384, 64, is_causal=True), queries=64),
+    library_backward("backward_deepest", _problem(32, 128, 256)),
+]
+SUBJECTS = sized(ON_CPU, on_card=ON_CPU + FURTHER)
