@@ -118,7 +118,7 @@ def library_forward(name, problem, *, consumers):
 
 
 def library_backward(name, problem, *, queries=16):
-    """The block takes one task more than it has stages of keys."""
+    """The block takes more tasks than it has stages of keys."""
     plan, (q, k, v, d_out) = BackwardPlan(problem, queries, heads=1), _operands(problem)
     out, logs = _result_and_logs(problem, q, k, v)
 
@@ -139,7 +139,7 @@ def library_backward(name, problem, *, queries=16):
 
 
 def library_finish():
-    """The pieces of two tiles of queries, each in tiles of 8x8 with the depth as their rows."""
+    """Two blocks, each with two pieces."""
     plan = BackwardPlan(_problem(32, 128, 128), queries=16, heads=1)
     kernel, load, landed = "@mg.kernel(out_shape=jax.", "mg.tma.load(", "landed.wait()"
     table = [
@@ -154,6 +154,7 @@ def library_finish():
         return module["finish"](sums, spec((1, 32, 1, 128), bf16), plan)
 
     def reference(sums):
+        # Each block has 16 by 2 tiles, of 8 depths by 8 queries.
         by_query = sums.astype(np.float64).reshape(2, 16, 2, 8, 8).transpose(0, 2, 4, 1, 3)
         return plan.problem.scale * by_query.reshape(1, 32, 1, 128)
 
@@ -280,13 +281,14 @@ def _stored_gradients(plan, keep):
 ON_CPU = [
     example_attention(),
     library_forward("forward_queries_held", _problem(256, 48, 64), consumers=2),
-    library_backward("backward_staged", _problem(32, 256, 128)),
+    library_backward("backward_staged", _problem(32, 384, 64)),
     library_finish(),
 ]
 FURTHER = [
     library_forward("forward_three_consumers_causal", _problem(576, 32, 64, is_causal=True), consumers=3),
     library_forward("forward_deepest", _problem(256, 48, 256), consumers=2),
-    library_backward("backward_two_stages_causal", _problem(192, 384, 64, is_causal=True), queries=64),
+    # Its tasks have three steps, one and none.
+    library_backward("backward_causal", _problem(192, 384, 128, is_causal=True), queries=64),
     library_backward("backward_deepest", _problem(32, 128, 256)),
 ]
 SUBJECTS = sized(ON_CPU, on_card=ON_CPU + FURTHER)
