@@ -99,7 +99,10 @@ def _gradients(p, q, k, v, d_out):
 
 
 def library_forward(name, problem, *, consumers):
-    """The block takes one task more than it has stages of queries, and more steps than it has stages of keys."""
+    """Three tasks wrap every ring, and the last stages a result while an earlier one is being stored.
+
+    Two steps will do only if it is causal. Otherwise their count is a constant, and LLVM leaves no loop.
+    """
     plan = ForwardPlan(problem, consumers, keys=16)
 
     def call(module, q, k, v):
@@ -221,7 +224,8 @@ def _backward_table(plan):
         reported(FIRST_FILL, "proxy fence *", unfenced(share, d_queries)),
         reported(FILL, "proxy fence *", unfenced(share, d_queries), *numbers_unfenced),
         *protocols.product(score, {"mg.wgmma.wait(1)\nweights": [weigh]}),
-        *(harmless(mma, "wgmma fence removed", protocols.FENCED_ALREADY) for mma in (d_weights, d_queries, d_keys)),
+        *(harmless(mma, "wgmma fence removed", protocols.FENCED_ALREADY) for mma in (d_weights, d_keys)),
+        harmless(d_queries, "wgmma fence removed", protocols.READS_GO_UNCHECKED),
         reported(d_weights, "wgmma commit removed", race(score, weigh)),
         reported("mg.wgmma.wait(0)\nds =", "wgmma wait *", race(d_weights, differentiate)),
         reported(d_values, "wgmma fence removed", unfenced(d_values)),
@@ -280,13 +284,13 @@ def _stored_gradients(plan, keep):
 
 ON_CPU = [
     example_attention(),
-    library_forward("forward_queries_held", _problem(256, 48, 64), consumers=2),
+    library_forward("forward_queries_held", _problem(384, 32, 64, is_causal=True), consumers=2),
     library_backward("backward_staged", _problem(32, 384, 64)),
     library_finish(),
 ]
 FURTHER = [
-    library_forward("forward_three_consumers_causal", _problem(576, 32, 64, is_causal=True), consumers=3),
-    library_forward("forward_deepest", _problem(256, 48, 256), consumers=2),
+    library_forward("forward_three_consumers", _problem(576, 48, 64), consumers=3),
+    library_forward("forward_deepest", _problem(384, 48, 256), consumers=2),
     # Its tasks have three steps, one and none.
     library_backward("backward_causal", _problem(192, 384, 128, is_causal=True), queries=64),
     library_backward("backward_deepest", _problem(32, 128, 256)),
