@@ -76,7 +76,8 @@ class WarpQueue:
         self.commits: deque[Product | None] = deque()  # The latest product at each commit that is yet to be waited for.
         self.accumulators: list[Accumulator] = []  # Those in flight.
         self.is_fenced = False  # Whether a `wgmma.fence` has come since the last commit,
-        self.at_commit: Sequence[Array] = ()  # and the products' registers as they were at that commit.
+        self.at_commit: Sequence[Array] = ()  # the products' registers as they were at that commit,
+        self.read_since_commit: set[int] = set()  # and the ids of the accumulators' values that have been read since.
         self._finished: Accumulator | None = None
         self._operands: dict[int, tuple[int, Site]] = {}  # For each slot, the latest product that took A from it.
         # By the id of the first item. The last is a product that writes one of the inputs.

@@ -225,7 +225,10 @@ def _backward_table(plan):
         reported(FILL, "proxy fence *", unfenced(share, d_queries), *numbers_unfenced),
         *protocols.product(score, {"mg.wgmma.wait(1)\nweights": [weigh]}),
         *(harmless(mma, "wgmma fence removed", protocols.FENCED_ALREADY) for mma in (d_weights, d_keys)),
-        harmless(d_queries, "wgmma fence removed", protocols.READS_GO_UNCHECKED),
+        # In a task with no steps, no other product comes between one dQ and the next.
+        reported(d_queries, "wgmma fence removed", unfenced(d_queries))
+        if plan.problem.is_causal and plan.problem.keys > plan.problem.queries
+        else harmless(d_queries, "wgmma fence removed", protocols.FENCED_ALREADY),
         reported(d_weights, "wgmma commit removed", race(score, weigh)),
         reported("mg.wgmma.wait(0)\nds =", "wgmma wait *", race(d_weights, differentiate)),
         reported(d_values, "wgmma fence removed", unfenced(d_values)),

@@ -29,7 +29,6 @@ READERS_HAVE_MET = "the warp that frees tensor memory has met all its other read
 MATRICES_ARE_WHOLE = "ldmatrix and stmatrix are accesses of the whole warp, which meets again to elect a lane"
 MET_SINCE_LOADS = "the warp has met since its plain loads, and the wait for wgmma is one instruction of the whole warp"
 FENCED_ALREADY = "the fence of an earlier product follows the last access to these registers"
-READS_GO_UNCHECKED = "the accumulator was only read, after which the manual wants a fence and the simulator does not"
 JOINS_NEXT_GROUP = "the next commit takes the product in, and no wait comes between them"
 NEVER_REFILLED = "this is the block's last use of the ring, so nothing waits for the slot"
 NEXT_SLOT_ORDERS = "the warp next fills the other slot, and whoever refills this one has first acquired that"

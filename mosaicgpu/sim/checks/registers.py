@@ -59,6 +59,8 @@ def _guard_reads(run: Run, slots: Sequence[int], origin: Origin) -> Run:
     def guarded(warp: Warp) -> Outcome:
         if warp.mma.accumulators:
             check_reads(warp, slots, origin)
+        for slot in slots:
+            warp.mma.read_since_commit.add(id(warp.registers[slot]))
         return run(warp)
 
     return guarded
@@ -105,12 +107,12 @@ def _report(warp: Warp, noun: str, origin: Origin, message: str, product: Site) 
 
 def check_fenced(warp: Warp, slots: Sequence[int], product: Site) -> None:
     """For a wgmma with no fence since the last commit. Compilers sink writes below a fence, and ptxas allows that."""
-    findings, settled = warp.block.launch.findings, set(map(id, warp.mma.at_commit))
+    findings, settled = warp.block.launch.findings, set(map(id, warp.mma.at_commit)) - warp.mma.read_since_commit
     if all(id(warp.registers[slot]) in settled or warp.mma.product_into(warp.registers[slot]) for slot in slots):
         return
     findings.report_race(
         "missing wgmma fence",
-        "a wgmma uses registers that other instructions have written, with no wgmma.fence in between",
+        "a wgmma uses registers that other instructions have accessed, with no wgmma.fence in between",
         party(Step(product, warp.observer.actor)),
-        hint="put wgmma.fence before the first wgmma, and again after writing its accumulator or its operand.",
+        hint="put wgmma.fence before the first wgmma, and again after using its accumulator or writing its operand.",
     )

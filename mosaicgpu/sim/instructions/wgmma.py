@@ -110,6 +110,7 @@ def _commit(d: Decoder) -> Run:
         queue = warp.mma
         queue.commits.append(queue.latest)
         queue.is_fenced = False
+        queue.read_since_commit.clear()
         queue.at_commit = list(map(warp.registers.__getitem__, warp.block.launch.program.product_slots))
 
     return run

@@ -122,10 +122,15 @@ def test_a_descriptor_may_change_in_flight():
 
 @pytest.mark.parametrize(
     "before",
-    ["", issue(3) + WAIT + "neg.f32 %acc0, %acc0;", issue(3) + WAIT + "add.s32 %r4, %t, 1;"],
-    ids=["first", "accumulator written", "operand written"],
+    [
+        "",
+        issue(3) + WAIT + "neg.f32 %acc0, %acc0;",
+        issue(3) + WAIT + "add.s32 %r4, %t, 1;",
+        issue(3) + WAIT + "st.shared.f32 [%own], %acc0;",
+    ],
+    ids=["first", "accumulator written", "operand written", "accumulator read"],
 )
-def test_a_wgmma_needs_a_fence_after_its_registers_are_written(before):
+def test_a_wgmma_needs_a_fence_after_its_registers_are_accessed(before):
     body = before + fix(FENCE) + at(1, mma(A_REGISTERS)) + COMMIT + WAIT
     assert_caught(READY + body, "missing wgmma fence", lines=[1], **GROUP)
 
