@@ -103,7 +103,7 @@ def library_forward(name, problem, *, consumers):
 
     Two steps will do only if it is causal. Otherwise their count is a constant, and LLVM leaves no loop.
     """
-    plan = ForwardPlan(problem, consumers, keys=16)
+    plan = ForwardPlan(problem, consumers, tile_keys=16)
 
     def call(module, q, k, v):
         return module["forward"](q, k, v, plan, with_logs=True)
@@ -122,7 +122,7 @@ def library_forward(name, problem, *, consumers):
 
 def library_backward(name, problem, *, queries=16):
     """The block takes more tasks than it has stages of keys."""
-    plan, (q, k, v, d_out) = BackwardPlan(problem, queries, heads=1), _operands(problem)
+    plan, (q, k, v, d_out) = BackwardPlan(problem, queries, task_heads=1), _operands(problem)
     out, logs = _result_and_logs(problem, q, k, v)
 
     def call(module, q, k, v, d_out):
@@ -143,7 +143,7 @@ def library_backward(name, problem, *, queries=16):
 
 def library_finish():
     """Two blocks, each with two pieces."""
-    plan = BackwardPlan(_problem(32, 128, 128), queries=16, heads=1)
+    plan = BackwardPlan(_problem(32, 128, 128), tile_queries=16, task_heads=1)
     kernel, load, landed = "@mg.kernel(out_shape=jax.", "mg.tma.load(", "landed.wait()"
     table = [
         *protocols.block_set_up(kernel, (load, landed)),

@@ -1,7 +1,7 @@
 """The backward kernel: a persistent grid, in which each task keeps a tile of keys and sweeps the queries that see it.
 
 All tiles are transposed, with keys as rows, so that P and dS feed the products for dV and dK from registers. dQ needs
-the dS of both consumers, through shared memory. It runs one step late, so that neither has to wait for the other.
+the dS of both consumers, through shared memory. It runs one step late, so that neither waits for the other's softmax.
 """
 
 from __future__ import annotations
@@ -45,17 +45,17 @@ def backward(
     p, (statistics, sums) = plan.problem, query_sums.prepare(out, d_out, logs, plan)
     totals = [sums, jnp.zeros_like(k, jnp.float32), jnp.zeros_like(v, jnp.float32)] if plan.shares_results else [sums]
     results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (totals if plan.shares_results else (sums, k, v))]
-    aliases = {5 + n: n for n in range(len(totals))}
+    inputs = q, k, v, d_out, statistics
+    aliases = {len(inputs) + n: n for n in range(len(totals))}  # The kernel adds to the totals in place.
 
     @mg.kernel(out_shape=results, grid=plan.schedule.blocks, warps=12, arch=ARCH, input_output_aliases=aliases)
-    def attention_backward(*refs: mg.Ref) -> None:
-        q, k, v, d_out, statistics = refs[:5]
+    def attention_backward(q: mg.Ref, k: mg.Ref, v: mg.Ref, d_out: mg.Ref, statistics: mg.Ref, *rest: mg.Ref) -> None:
         key_stages, numbers = 2 if p.depth == 64 else 1, mg.Buffer(statistics.shape[3:], statistics.dtype)
         rings = _Rings(
-            mg.Ring(p.tile(plan.keys), stages=key_stages, name="keys"),
-            mg.Ring(p.tile(plan.keys), stages=key_stages, name="values"),
-            mg.Ring(p.tile(plan.queries), p.tile(plan.queries), numbers, stages=2, name="queries"),
-            mg.Ring(mg.Buffer.swizzled((plan.queries, plan.keys), p.dtype), stages=2, name="d_scores"),
+            mg.Ring(p.tile(plan.tile_keys), stages=key_stages, name="keys"),
+            mg.Ring(p.tile(plan.tile_keys), stages=key_stages, name="values"),
+            mg.Ring(p.tile(plan.tile_queries), p.tile(plan.tile_queries), numbers, stages=2, name="queries"),
+            mg.Ring(mg.Buffer.swizzled((plan.tile_queries, plan.tile_keys), p.dtype), stages=2, name="d_scores"),
         )
 
         @mg.role(warps=1, registers=24)
@@ -68,30 +68,30 @@ def backward(
 
         @mg.role(warps=4, copies=CONSUMERS, registers=240)
         def differentiate(index: mg.Value) -> None:
-            consumer = _Consumer(plan, rings, index, refs[-3:])
+            consumer = _Consumer(plan, rings, index, rest[len(totals) :])
             plan.schedule.for_each(lambda *place: consumer.take_task(_task(plan, *place)))
             mg.tma.store_wait(0, reads_only=True)
 
         mg.specialize(load_keys, load_queries, differentiate)
 
-    sums, dk, dv = attention_backward(q, k, v, d_out, statistics, *totals)
+    sums, dk, dv = attention_backward(*inputs, *totals)
     return [query_sums.finish(sums, q, plan), dk.astype(p.dtype), dv.astype(p.dtype)]
 
 
 def _task(plan: BackwardPlan, index: mg.Value, rank: mg.Value) -> _Task:
-    rest, head = divmod(index * plan.heads, plan.problem.heads)
+    rest, head = divmod(index * plan.task_heads, plan.problem.heads)
     batch, part = divmod(rest, plan.parts)
-    return _Task(batch, head, head // plan.problem.group, rank * plan.keys, *plan.steps(rank, part))
+    return _Task(batch, head, head // plan.problem.group, rank * plan.tile_keys, *plan.steps(rank, part))
 
 
 def _query_tile(plan: BackwardPlan, task: _Task, step: Any) -> tuple[Any, Any, Any]:
     """Its batch, its head, and its number in that head."""
-    tile, member = divmod(step, plan.heads)
+    tile, member = divmod(step, plan.task_heads)
     return task.batch, task.first_head + member, tile
 
 
 def _load_keys(plan: BackwardPlan, task: _Task, rings: _Rings, k: mg.Ref, v: mg.Ref) -> None:
-    keys, values = (plan.problem.rows(x, task.batch, task.kv_head, task.first_key, plan.keys) for x in (k, v))
+    keys, values = (plan.problem.rows(x, task.batch, task.kv_head, task.first_key, plan.tile_keys) for x in (k, v))
     # A task is done with its values first. The next one's keys come as far as L2 while its last dQ still needs its own.
     with rings.values.produce() as ((value_tile,), full):
         mg.tma.load(values, value_tile, full)
@@ -105,8 +105,9 @@ def _load_queries(plan: BackwardPlan, task: _Task, rings: _Rings, q: mg.Ref, d_o
     def _(step: mg.Value) -> None:
         batch, head, tile = _query_tile(plan, task, step)
         with rings.queries.produce() as ((q_tile, do_tile, numbers), full):
-            mg.tma.load(plan.problem.rows(q, batch, head, tile * plan.queries, plan.queries), q_tile, full)
-            mg.tma.load(plan.problem.rows(d_out, batch, head, tile * plan.queries, plan.queries), do_tile, full)
+            first = tile * plan.tile_queries
+            mg.tma.load(plan.problem.rows(q, batch, head, first, plan.tile_queries), q_tile, full)
+            mg.tma.load(plan.problem.rows(d_out, batch, head, first, plan.tile_queries), do_tile, full)
             mg.tma.load(statistics.at[batch, head, tile], numbers, full, bulk=True)
 
 
@@ -118,8 +119,8 @@ class _Consumer:
         width = plan.problem.depth // CONSUMERS if plan.splits_depth else plan.problem.depth
         self.first_row = 0 if plan.splits_depth else index * ROWS
         self.rows, self.columns = mg.ds(self.first_row, ROWS), mg.ds(index * width if plan.splits_depth else 0, width)
-        self.scores = mg.wgmma.Accumulator((ROWS, plan.queries), name="scores")
-        self.d_weights = mg.wgmma.Accumulator((ROWS, plan.queries), name="d_weights")
+        self.scores = mg.wgmma.Accumulator((ROWS, plan.tile_queries), name="scores")
+        self.d_weights = mg.wgmma.Accumulator((ROWS, plan.tile_queries), name="d_weights")
         self.d_keys = mg.wgmma.Accumulator((ROWS, width), name="d_keys")
         self.d_values = mg.wgmma.Accumulator((ROWS, width), name="d_values")
         self.d_queries = query_sums.Adder(plan, sums, index, self.dk.dtype)
@@ -132,11 +133,11 @@ class _Consumer:
         with rings.values.consume() as (value_tile,):
             take_step, plain = functools.partial(self._take_step, task, key_tile, value_tile), task.start
             if p.is_causal:
-                past_diagonal = mg.cdiv(task.first_key + plan.keys - 1, plan.queries) * plan.heads
+                past_diagonal = mg.cdiv(task.first_key + plan.tile_keys - 1, plan.tile_queries) * plan.task_heads
                 plain = mg.minimum(mg.maximum(past_diagonal, task.start), task.stop)
-            if p.keys % plan.keys:
-                plain = mg.where(task.first_key + plan.keys > p.keys, task.stop, plain)
-            if plain is not task.start:
+            if p.keys % plan.tile_keys:
+                plain = mg.where(task.first_key + plan.tile_keys > p.keys, task.stop, plain)
+            if p.is_causal or p.keys % plan.tile_keys:
                 mg.loop(task.start, plain)(functools.partial(take_step, masks=True))
             mg.loop(plain, task.stop)(take_step)
 
@@ -172,8 +173,8 @@ class _Consumer:
         weights = mg.exp2(mg.fma(self.scores.read(), p.exponent_scale, numbers.at[0].load(by_query)), approx=True)
         if masks:
             key = task.first_key + self.first_row + mg.iota((ROWS, 1), 0)
-            first_query = key - step // plan.heads * plan.queries if p.is_causal else 0
-            weights = masked(weights, 0.0, start=mg.where(key < p.keys, first_query, plan.queries))
+            first_query = key - step // plan.task_heads * plan.tile_queries if p.is_causal else 0
+            weights = masked(weights, 0.0, start=mg.where(key < p.keys, first_query, plan.tile_queries))
         mg.wgmma.wait(0)
         ds = (weights * (self.d_weights.read() + numbers.at[1].load(by_query))).astype(p.dtype)
         weights, ds = mg.optimization_barrier((weights.astype(p.dtype), ds))  # dQ needs the float32s' registers.

@@ -57,9 +57,9 @@ def forward(q: jax.Array, k: jax.Array, v: jax.Array, plan: ForwardPlan, *, with
     @mg.kernel(out_shape=results, grid=plan.schedule.blocks, warps=warps, arch=ARCH)
     def attention_forward(q: mg.Ref, k: mg.Ref, v: mg.Ref, out: mg.Ref, logs: mg.Ref | None = None) -> None:
         rings = _Rings(
-            mg.Ring(p.tile(plan.queries), stages=plan.query_stages, name="queries"),
-            mg.Ring(p.tile(plan.keys), stages=plan.stages, name="keys"),
-            mg.Ring(p.tile(plan.keys), stages=plan.stages, name="values"),
+            mg.Ring(p.tile(plan.tile_queries), stages=plan.query_stages, name="queries"),
+            mg.Ring(p.tile(plan.tile_keys), stages=plan.stages, name="keys"),
+            mg.Ring(p.tile(plan.tile_keys), stages=plan.stages, name="values"),
         )
 
         def fetch(ring: mg.Ring, array: mg.Ref, batch: Any, head: Any, first: Any) -> None:
@@ -75,7 +75,7 @@ def forward(q: jax.Array, k: jax.Array, v: jax.Array, plan: ForwardPlan, *, with
 
             @mg.loop(task.stop - 1, task.start - 1, -1)  # Backwards, so that the tiles with a mask come first.
             def _(step: mg.Value) -> None:
-                fetch(ring, array, task.batch, task.head // p.group, step * plan.keys)
+                fetch(ring, array, task.batch, task.head // p.group, step * plan.tile_keys)
 
         # Each ring has a warp to itself, so that none waits for a slot of another.
         @mg.role(warps=1, registers=few)
@@ -129,7 +129,7 @@ class _Consumer:
         self.plan, self.rings, self.first_row, self.out, self.logs = plan, rings, index * ROWS, out, logs
         self.turn = mg.Turns(name="turn")
         self.staged = mg.smem(panel(plan.staging_bytes, out.dtype, plan.problem.depth), name="staged")
-        self.scores = mg.wgmma.Accumulator((ROWS, plan.keys), name="scores")
+        self.scores = mg.wgmma.Accumulator((ROWS, plan.tile_keys), name="scores")
         self.result = mg.wgmma.Accumulator((ROWS, plan.problem.depth), name="result")
 
     def take_tasks(self) -> None:
@@ -153,7 +153,7 @@ class _Consumer:
 
         def visible(step: Any) -> Any:
             stop = mg.minimum(first + 1 + mg.iota((ROWS, 1), 0), p.keys) if p.is_causal else p.keys
-            return stop - step * plan.keys if p.is_causal or p.keys % plan.keys else None
+            return stop - step * plan.tile_keys if p.is_causal or p.keys % plan.tile_keys else None
 
         def take_step(step: mg.Value, old: _Softmax, masks: bool = False) -> _Softmax:
             new = self._advance(queries, old.weights, old.peak, visible(step) if masks else None)
@@ -164,12 +164,12 @@ class _Consumer:
         softmax = self._advance(queries, last.weights, LOWEST, visible(step))
         self._store(last_place, last)
         self.result.write(0)
-        if p.is_causal and (plan.keys % plan.queries or plan.first_query(0) % plan.queries):
+        if p.is_causal and (plan.tile_keys % plan.tile_queries or plan.first_query(0) % plan.tile_queries):
             # The diagonal crosses more tiles than one.
-            plain = mg.minimum(mg.maximum(first + 1, 0) // plan.keys, step)
+            plain = mg.minimum(mg.maximum(first + 1, 0) // plan.tile_keys, step)
             softmax = mg.fori_loop(step - 1, plain - 1, functools.partial(take_step, masks=True), softmax, step=-1)
             step = plain
-        softmax = mg.fori_loop(task.start, step, take_step, softmax)
+        softmax = mg.fori_loop(task.start, step, take_step, softmax)  # With no mask, they are only counted.
         if not plan.holds_queries:
             self.rings.queries.release()
         return (task.part * p.batch + task.batch, task.head, first), softmax

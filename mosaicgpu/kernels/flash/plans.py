@@ -85,12 +85,12 @@ class ForwardPlan(Plan):
     """A task is a tile of queries, `ROWS` for each consumer, and a step is a tile of the keys that it sees."""
 
     consumers: int
-    keys: int
+    tile_keys: int
 
     TASK_STEPS = 0.5
 
     @property
-    def queries(self) -> int:
+    def tile_queries(self) -> int:
         return self.consumers * ROWS
 
     @property
@@ -110,16 +110,16 @@ class ForwardPlan(Plan):
     @property
     def stages(self) -> int:
         row = 2 * self.problem.depth
-        left = SHARED_BYTES - self.query_stages * self.queries * row - self.consumers * self.staging_bytes
-        return min(left // (2 * self.keys * row), 4)
+        left = SHARED_BYTES - self.query_stages * self.tile_queries * row - self.consumers * self.staging_bytes
+        return min(left // (2 * self.tile_keys * row), 4)
 
     def first_query(self, rank: Any) -> Any:
         """Tiles count from the end, so that a causal problem's ragged one is its shortest. That may start before 0."""
-        return mg.cdiv(self.problem.queries, ROWS) * ROWS - (rank + 1) * self.queries
+        return mg.cdiv(self.problem.queries, ROWS) * ROWS - (rank + 1) * self.tile_queries
 
     @property
     def tasks(self) -> tuple[int, int]:
-        return self.problem.batch * self.problem.heads, mg.cdiv(self.problem.queries, self.queries)
+        return self.problem.batch * self.problem.heads, mg.cdiv(self.problem.queries, self.tile_queries)
 
     @property
     def head_bytes(self) -> int:
@@ -132,19 +132,21 @@ class ForwardPlan(Plan):
     @property
     def step_ns(self) -> float:
         """A consumer alone has no other to hide its softmax, and each step has a cost that its keys do not change."""
-        return (self.consumers + 0.75) * (self.keys + 32) * (1.5 + self.problem.depth / 64)
+        return (self.consumers + 0.75) * (self.tile_keys + 32) * (1.5 + self.problem.depth / 64)
 
     def whole_steps(self, rank: Any) -> tuple[Any, Any]:
-        p, tiles = self.problem, mg.cdiv(self.problem.keys, self.keys)
-        return 0, least(mg.cdiv(self.first_query(rank) + self.queries, self.keys), tiles) if p.is_causal else tiles
+        p, tiles = self.problem, mg.cdiv(self.problem.keys, self.tile_keys)
+        if not p.is_causal:
+            return 0, tiles
+        return 0, least(mg.cdiv(self.first_query(rank) + self.tile_queries, self.tile_keys), tiles)
 
 
 @dataclass(frozen=True)
 class BackwardPlan(Plan):
-    """A task is a tile of keys, for `heads` of the query heads that share it. Its step s is their tile s // `heads`."""
+    """A task is a tile of keys, for `task_heads` of the heads that share it. A step is a tile of one's queries."""
 
-    queries: int
-    heads: int  # One, or the whole group.
+    tile_queries: int
+    task_heads: int  # One, or the whole group.
 
     TASK_STEPS = 1.5
 
@@ -154,41 +156,41 @@ class BackwardPlan(Plan):
         return self.problem.depth > 128
 
     @property
-    def keys(self) -> int:
+    def tile_keys(self) -> int:
         return ROWS if self.splits_depth else 2 * ROWS
 
     @property
     def shares_results(self) -> bool:
         """Whether several tasks add to the gradients of one key."""
-        return self.parts > 1 or self.heads < self.problem.group
+        return self.parts > 1 or self.task_heads < self.problem.group
 
     @property
     def query_tiles(self) -> int:
-        return mg.cdiv(self.problem.queries, self.queries)
+        return mg.cdiv(self.problem.queries, self.tile_queries)
 
     @property
     def tasks(self) -> tuple[int, int]:
-        return self.problem.batch * self.problem.heads // self.heads, mg.cdiv(self.problem.keys, self.keys)
+        return self.problem.batch * self.problem.heads // self.task_heads, mg.cdiv(self.problem.keys, self.tile_keys)
 
     @property
     def head_bytes(self) -> int:
-        return 4 * self.problem.queries * self.problem.depth * self.heads
+        return 4 * self.problem.queries * self.problem.depth * self.task_heads
 
     @property
     def combining_bytes(self) -> int:
-        p, sharers = self.problem, self.parts * self.problem.group // self.heads
+        p, sharers = self.problem, self.parts * self.problem.group // self.task_heads
         return (16 + 2 * sharers) * p.batch * p.kv_heads * p.keys * p.depth if self.shares_results else 0
 
     @property
     def step_ns(self) -> float:
         """Causal tasks are each at other queries, and those of several heads do not stay in L2 from one to the next."""
-        slowdown = 1.3 if self.problem.is_causal and self.heads > 1 else 1
-        return slowdown * (self.queries + 16) * self.problem.depth / 5
+        slowdown = 1.3 if self.problem.is_causal and self.task_heads > 1 else 1
+        return slowdown * (self.tile_queries + 16) * self.problem.depth / 5
 
     def whole_steps(self, rank: Any) -> tuple[Any, Any]:
         p = self.problem
-        unseen = least(rank * self.keys // self.queries, self.query_tiles) if p.is_causal else 0
-        return unseen * self.heads, self.query_tiles * self.heads
+        unseen = least(rank * self.tile_keys // self.tile_queries, self.query_tiles) if p.is_causal else 0
+        return unseen * self.task_heads, self.query_tiles * self.task_heads
 
 
 def plan_forward(problem: Problem) -> ForwardPlan:

@@ -20,18 +20,18 @@ from mosaicgpu.kernels.flash.tiles import panel
 
 def _piece(plan: BackwardPlan) -> mg.Buffer:
     """There are at least two, one for each consumer."""
-    queries = plan.queries if plan.problem.depth > ROWS else plan.queries // 2
+    queries = plan.tile_queries if plan.problem.depth > ROWS else plan.tile_queries // 2
     return mg.Buffer((ROWS, queries), jnp.float32, (mg.Tile(8, 8),))
 
 
 def _piece_count(plan: BackwardPlan) -> int:
-    return plan.problem.depth * plan.queries // math.prod(_piece(plan).shape)
+    return plan.problem.depth * plan.tile_queries // math.prod(_piece(plan).shape)
 
 
 def _piece_slices(plan: BackwardPlan, number: Any) -> tuple[Any, Any]:
     """The depths and the queries of a piece."""
     _, queries = _piece(plan).shape
-    row, column = divmod(number, plan.queries // queries)
+    row, column = divmod(number, plan.tile_queries // queries)
     return mg.ds(row * ROWS, ROWS), mg.ds(column * queries, queries)
 
 
@@ -84,16 +84,16 @@ class Adder:
 def prepare(out: jax.Array, d_out: jax.Array, logs: jax.Array, plan: BackwardPlan) -> tuple[jax.Array, jax.Array]:
     """For each tile of queries, its statistics, which are -logs and -sum(out * d_out), and its cleared sums."""
     p, tiles = plan.problem, (plan.problem.batch, plan.problem.heads, plan.query_tiles)
-    shapes = (*tiles, 2, plan.queries), (*tiles, _piece_count(plan), math.prod(_piece(plan).shape))
+    shapes = (*tiles, 2, plan.tile_queries), (*tiles, _piece_count(plan), math.prod(_piece(plan).shape))
 
     @mg.kernel(out_shape=[jax.ShapeDtypeStruct(s, jnp.float32) for s in shapes], grid=math.prod(tiles), arch=ARCH)
     def attention_prepare(out: mg.Ref, d_out: mg.Ref, logs: mg.Ref, statistics: mg.Ref, sums: mg.Ref) -> None:
         batch, head, tile = _own_tile(plan)
-        first, layout = tile * plan.queries, mg.Layout.strided((plan.queries, p.depth), vector=8)
-        is_query = first + mg.iota(plan.queries) < p.queries
+        first, layout = tile * plan.tile_queries, mg.Layout.strided((plan.tile_queries, p.depth), vector=8)
+        is_query = first + mg.iota(plan.tile_queries) < p.queries
         inside = is_query[:, None] & (mg.iota((1, p.depth), 1) < out.shape[3])
-        a, b = (p.rows(x, batch, head, first, plan.queries).load(layout, mask=inside) for x in (out, d_out))
-        log = logs.at[batch, head, mg.ds(first, plan.queries)].load(layout.reduce(1), mask=is_query)
+        a, b = (p.rows(x, batch, head, first, plan.tile_queries).load(layout, mask=inside) for x in (out, d_out))
+        log = logs.at[batch, head, mg.ds(first, plan.tile_queries)].load(layout.reduce(1), mask=is_query)
         sums[batch, head, tile] = 0.0
         statistics[batch, head, tile, 0] = -log
         statistics[batch, head, tile, 1] = -(a.astype(jnp.float32) * b).sum(axis=1)
@@ -110,13 +110,13 @@ def finish(sums: jax.Array, q: jax.Array, plan: BackwardPlan) -> jax.Array:
     def attention_finish(sums: mg.Ref, dq: mg.Ref) -> None:
         batch, head, tile = _own_tile(plan)
         pieces, landed = mg.smem(mg.Buffer(sums.shape[3:], jnp.float32)), mg.Barrier()
-        staged = mg.smem(p.tile(plan.queries))
+        staged = mg.smem(p.tile(plan.tile_queries))
         mg.tma.load(sums.at[batch, head, tile], pieces, landed, bulk=True)
         landed.wait()
         for number in range(_piece_count(plan)):
             piece = pieces.at[number].reinterpret(_piece(plan)).load(mg.Layout.wgmma())
             staged.T[_piece_slices(plan, number)] = (piece * p.scale).astype(p.dtype)
-        mg.tma.store(staged, p.rows(dq, batch, head, tile * plan.queries, plan.queries))
+        mg.tma.store(staged, p.rows(dq, batch, head, tile * plan.tile_queries, plan.tile_queries))
         mg.tma.store_wait(0, reads_only=True)
 
     return attention_finish(sums)
