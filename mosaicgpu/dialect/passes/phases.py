@@ -15,6 +15,7 @@ from mosaicgpu.dialect.ops.roles import ops_by_group
 from mosaicgpu.dialect.types import BarrierType, Space
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.errors import KernelError
+from mosaicgpu.targets import WARP_LANES
 
 _SIDES = {rings.produce: "filled", rings.commit: "filled", rings.acquire: "consumed", rings.release: "consumed"}
 
@@ -27,6 +28,7 @@ class Side:
     collective: bool  # Whether the even block of each pair waits and signals for both.
     receivers: Team  # The blocks that they signal.
     by_threads: bool  # Whether their own accesses to shared memory must be ordered before those of a peer.
+    by_lanes: bool  # Whether each lane arrives, and not one for its warp.
 
 
 @dataclass(frozen=True)
@@ -125,22 +127,28 @@ def _use(ring: Op, fillers: _Members, consumers: _Members) -> RingUse:
     paired = any(collective)
     teams = Team.along(cluster, (), paired=paired), Team.along(cluster, axes, paired=paired)
 
-    def side(members: _Members, team: Team, own: Op | None, other: Op | None) -> Side:
+    def side(members: _Members, team: Team, own: Op | None, other: Op | None, by_lanes: bool = False) -> Side:
         # A ring made inside a role is private to each copy.
         copies = {group: 1 if group.scope.role is ring.scope.role else group.scope.copies for group in members}
-        each = sum((m.arrives * group.scope.warps + m.commits) * copies[group] for group, m in members.items())
+        lanes = WARP_LANES if by_lanes else 1
+        each = sum((m.arrives * group.scope.warps * lanes + m.commits) * copies[group] for group, m in members.items())
         by_threads = paired and any(member.addresses_shared for member in members.values())
         arrivals = each * math.prod(team.extents) // (1 if own is None else 2)
-        return Side(arrivals, own is not None, replace(team, leaders=other is not None), by_threads)
+        return Side(arrivals, own is not None, replace(team, leaders=other is not None), by_threads, by_lanes)
 
     members = (*fillers.values(), *consumers.values())
     signals = [(op, member) for member in members for op in member.steps if op.kind in (rings.commit, rings.release)]
     return RingUse(
         side(fillers, teams[0], *collective),
-        side(consumers, teams[1], *collective[::-1]),
+        side(consumers, teams[1], collective[1], collective[0], by_lanes=teams[1].is_alone and _has_bulk_load(filling)),
         frozenset(op for op, member in signals if member.arrives),
         frozenset(op for op, member in signals if member.commits),
     )
+
+
+def _has_bulk_load(ops: list[Op]) -> bool:
+    """compute-sanitizer watches these, and does not follow a lane's reads through the arrival of another."""
+    return any(op.kind is tma.load and op["bulk"] for op in ops)
 
 
 def _collective_use(ring: Op, members: _Members) -> Op | None:

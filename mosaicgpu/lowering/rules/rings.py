@@ -104,7 +104,9 @@ def _signal(context: Context, op: Op, side: Side, barrier: ir.Value) -> None:
     e, use, team = context.emitter, context.rings[op.operands[0]], side.receivers
     with pair_leader(context, side.collective):
         threads.sync_warp(e)
-        if op in use.arriving:
+        if op in use.arriving and side.by_lanes:
+            mbarrier.arrive(e, barrier)
+        elif op in use.arriving:
             # Lane i tells block i. A single block is told by the lane that announced the bytes of the slot's copies.
             with e.when(threads.elect(e) if team.blocks == 1 else e.compare(context.lane, "<", team.blocks)):
                 rank = None if team.is_alone else member_rank(context, team, context.lane)
