@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.extend
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 
 from mosaicgpu.dtypes import is_float
@@ -45,7 +46,14 @@ def _lower(context: Any, *operands: Any, kernel: CompiledKernel, aliases: tuple[
     rule = jax.ffi.ffi_lowering(
         ffi.TARGET, operand_output_aliases=dict(aliases), has_side_effect=has_side_effects(kernel)
     )
-    return rule(context, *operands, **custom_call_attributes(kernel, len(operands), len(context.avals_out)))
+    attributes = custom_call_attributes(kernel, len(operands), len(context.avals_out))
+    return _unfused(rule(context, *_unfused(operands), **attributes))
+
+
+def _unfused(values: Sequence[Any]) -> Sequence[Any]:
+    """Keeps XLA from fusing the call with the slices around it. A kernel would then get buffers that are misaligned or
+    overlap, and an aliased result would not start as its operand."""
+    return list(stablehlo.OptimizationBarrierOp(list(values)).results) if values else values
 
 
 def _lower_for_cuda(context: Any, *operands: Any, kernel: CompiledKernel, **params: Any) -> Any:

@@ -1,6 +1,7 @@
 """A kernel among JAX's trees, in-place updates, control flow and derivatives."""
 
 import functools
+import re
 from typing import NamedTuple
 
 import jax
@@ -43,6 +44,35 @@ def test_aliases_count_the_leaves():
     out = swap((X, -X))
     assert_same(out["a"], np.concatenate([np.float32([5]), -X[1:]]))
     assert_same(out["b"], X)
+
+
+def test_slices_around_a_call_leave_its_buffers_apart_and_aligned():
+    """On a card, XLA would fuse these slices with the calls, and hand out parts of the larger arrays."""
+    half = spec((128,))
+    flip = mg.kernel(out_shape=half, grid=128)(lambda x, o: o.at[mg.block_index(0)].store(x[127 - mg.block_index(0)]))
+
+    @mg.kernel(out_shape=(half, half), input_output_aliases={1: 0, 2: 1})
+    def accumulate(x, _, __, first, second):
+        first[...] += x[...]
+        second[...] -= 2 * x[...]
+
+    @jax.jit
+    def results(x):
+        y, zeros = 2 * x, jnp.zeros(128)
+        from_slices = accumulate(x[1:129], x[128:], x[:128])
+        return *accumulate(x[:128], zeros, zeros), x.at[128:].set(from_slices[0]), y.at[64:192].set(flip(y[:128]))
+
+    first, second, added, flipped = results(X)
+    assert_same(first, X[:128])
+    assert_same(second, 0 - 2 * X[:128])
+    assert_same(added, np.concatenate([X[:128], X[128:] + X[1:129]]))
+    assert_same(flipped, 2 * np.concatenate([X[:64], X[127::-1], X[192:]]))
+
+
+def test_a_call_for_a_card_stands_between_barriers():
+    text = jax.jit(lambda x: doubled(x[1:129])).trace(X).lower(lowering_platforms=("cuda",)).as_text()
+    ops = re.findall(r"= stablehlo\.(\w+)", text)
+    assert ops == ["slice", "optimization_barrier", "custom_call", "optimization_barrier"]
 
 
 def doubled(x, block=64):
