@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -220,3 +222,19 @@ def test_misuse_is_refused_at_its_line(use, message):
 
     with refused(message):
         compiled(body, spec((1,)), X)
+
+
+@pytest.mark.parametrize(("bulk", "arrivals"), [(False, 4), (True, 128)])
+def test_each_lane_frees_a_slot_that_a_bulk_copy_fills(bulk, arrivals):
+    """Or compute-sanitizer would report a race."""
+
+    def body(x, out):
+        ring, total = mg.Ring(ROW, stages=1), mg.zeros(256, i32)
+        for i in range(3):
+            fill(ring, x.at[i], bulk=bulk)
+            total = take(ring, total)
+        out[...] = total
+
+    assert_same(run(body, spec((256,), i32), X), horner(3))
+    counts = re.findall(r"call .*mbarrier.init.*i32 (\d+)\)", compiled(body, spec((256,), i32), X).nvvm)
+    assert list(map(int, counts)) == [4, arrivals]

@@ -33,7 +33,7 @@ class Side:
 
 @dataclass(frozen=True)
 class RingUse:
-    """Each warp arrives for itself, so that no group has to meet to fill or free a slot.
+    """Each warp or lane arrives for itself, so that no group has to meet to fill or free a slot.
 
     A group whose products or copies use the slots also commits those to the barrier. The ops below are signals.
     """
