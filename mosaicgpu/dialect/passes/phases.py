@@ -127,7 +127,7 @@ def _use(ring: Op, fillers: _Members, consumers: _Members) -> RingUse:
     paired = any(collective)
     teams = Team.along(cluster, (), paired=paired), Team.along(cluster, axes, paired=paired)
 
-    def side(members: _Members, team: Team, own: Op | None, other: Op | None, by_lanes: bool = False) -> Side:
+    def side(members: _Members, team: Team, own: Op | None, other: Op | None, *, by_lanes: bool = False) -> Side:
         # A ring made inside a role is private to each copy.
         copies = {group: 1 if group.scope.role is ring.scope.role else group.scope.copies for group in members}
         lanes = WARP_LANES if by_lanes else 1
