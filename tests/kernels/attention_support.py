@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mosaicgpu.kernels.flash.problem import Options, Problem
 from tests.support import bf16, spec
 
 NAMES = "out", "dq", "dk", "dv"
+H100 = 132  # Its multiprocessors.
 
 
 class Sizes(NamedTuple):
@@ -28,6 +30,9 @@ class Sizes(NamedTuple):
         random = np.random.default_rng(0)
         return [random.normal(size=x.shape).astype(dtype) for x in self.specs(dtype)]
 
+    def problem(self, is_causal, blocks=H100, dtype=bf16):
+        return Problem.of(*self.specs(dtype)[:2], Options(self.depth**-0.5, is_causal, blocks))
+
     def __str__(self):
         return "x".join(map(str, self))
 
@@ -40,14 +45,25 @@ def with_gradients(attend):
     return results
 
 
+def _by_head(x, group=1):
+    return np.asarray(x, np.float64).swapaxes(-2, -3).repeat(group, axis=-3)
+
+
+def _scores(q, k, is_causal, scale):
+    scores = scale * _by_head(q) @ _by_head(k, q.shape[-2] // k.shape[-2]).mT
+    return np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf) if is_causal else scores
+
+
+def logs_of(q, k, is_causal):
+    """The log2 of each row's sum of exponentials, which the forward pass keeps for the backward one."""
+    return np.log2(np.exp(_scores(q, k, is_causal, q.shape[-1] ** -0.5)).sum(axis=-1))
+
+
 def reference(q, k, v, d_out, is_causal=False, scale=None):
     """For each of `NAMES`, the exact array, and the size of each element together with that of its terms."""
     group, scale = q.shape[-2] // k.shape[-2], q.shape[-1] ** -0.5 if scale is None else scale
-    q, k, v, d_out = (np.asarray(x, np.float64).swapaxes(-2, -3) for x in (q, k, v, d_out))
-    k, v = k.repeat(group, axis=-3), v.repeat(group, axis=-3)
-    scores = scale * q @ k.mT
-    if is_causal:
-        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+    scores = _scores(q, k, is_causal, scale)
+    q, k, v, d_out = _by_head(q), _by_head(k, group), _by_head(v, group), _by_head(d_out)
     weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
     weights /= weights.sum(axis=-1, keepdims=True)
     out, d_weights = weights @ v, d_out @ v.mT

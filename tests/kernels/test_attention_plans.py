@@ -13,23 +13,9 @@ from mosaicgpu.kernels import attention
 from mosaicgpu.kernels.flash.backward import backward
 from mosaicgpu.kernels.flash.forward import forward
 from mosaicgpu.kernels.flash.plans import BackwardPlan, ForwardPlan, plan_backward, plan_forward
-from mosaicgpu.kernels.flash.problem import Options, Problem
 from mosaicgpu.kernels.flash.schedule import Schedule
-from tests.kernels.attention_support import Sizes, assert_close, reference, with_gradients
+from tests.kernels.attention_support import H100, Sizes, assert_close, logs_of, reference, with_gradients
 from tests.support import examples, f16, sized
-
-H100 = 132
-
-
-def problem_of(sizes, is_causal, blocks=H100, dtype=f16):
-    return Problem.of(*sizes.specs(dtype)[:2], Options(sizes.depth**-0.5, is_causal, blocks))
-
-
-def logs_of(q, k, is_causal):
-    q, k = (np.asarray(x, np.float64).swapaxes(1, 2) for x in (q, k.repeat(q.shape[2] // k.shape[2], axis=2)))
-    scores = q @ k.mT / np.sqrt(q.shape[-1])
-    return np.log2((np.exp(scores) * (np.tri(*scores.shape[2:]) if is_causal else 1)).sum(axis=-1))
-
 
 FORWARD = [
     (depth, consumers, keys, is_causal, parts)
@@ -45,7 +31,7 @@ FORWARD = [
 )
 def test_forward(depth, consumers, keys, is_causal, parts):
     sizes = sized(Sizes(1, 290, 270, 1, 1, depth), on_card=Sizes(2, 690, 570, 4, 2, depth))
-    plan = ForwardPlan(problem_of(sizes, is_causal, sized(1, on_card=3)), consumers, keys, parts=parts)
+    plan = ForwardPlan(sizes.problem(is_causal, sized(1, on_card=3), f16), consumers, keys, parts=parts)
     q, k, v, d_out = sizes.inputs(f16)
     out, logs = forward(q, k, v, plan, with_logs=True)
     assert_close([out], reference(q, k, v, d_out, is_causal))
@@ -66,7 +52,7 @@ BACKWARD = [
 def test_backward(depth, queries, heads, is_causal, parts):
     """Causal keys past the last query make tasks with no steps."""
     sizes = sized(Sizes(1, 110, 140, 2, 1, depth), on_card=Sizes(2, 570, 790, 4, 2, depth))
-    plan = BackwardPlan(problem_of(sizes, is_causal, sized(1, on_card=3)), queries, heads, parts=parts)
+    plan = BackwardPlan(sizes.problem(is_causal, sized(1, on_card=3), f16), queries, heads, parts=parts)
     q, k, v, d_out = sizes.inputs(f16)
     expected = reference(q, k, v, d_out, is_causal)
     out, logs = expected[0][0].astype(f16), logs_of(q, k, is_causal).astype(np.float32)
@@ -84,18 +70,18 @@ def test_a_schedule_gives_each_task_to_one_block(heads, tiles, blocks, section, 
 @pytest.mark.parametrize("sizes", [Sizes(4, 4096, 4096, 16, 16, 128), Sizes(5, 3000, 3000, 24, 8, 64)], ids=str)
 @pytest.mark.parametrize("choose", [plan_forward, plan_backward])
 def test_causal_tasks_are_spread_evenly(choose, sizes):
-    plan = choose(problem_of(sizes, True))
+    plan = choose(sizes.problem(is_causal=True))
     ranks = ([plan.schedule.task(block, n)[1] for n in range(plan.schedule.rounds(block))] for block in range(H100))
     loads = [plan.costs[each].sum() for each in ranks]
     assert max(loads) < 1.03 * np.mean(loads)
 
 
 def test_few_queries_and_many_keys_fill_the_card():
-    assert plan_forward(problem_of(Sizes(1, 16, 32768, 4, 4, 128), False)).schedule.blocks > 0.9 * H100
+    assert plan_forward(Sizes(1, 16, 32768, 4, 4, 128).problem(is_causal=False)).schedule.blocks > 0.9 * H100
 
 
 def test_few_keys_and_many_queries_fill_the_card_for_the_gradients():
-    assert plan_backward(problem_of(Sizes(1, 32768, 77, 4, 4, 64), False)).schedule.blocks > 0.9 * H100
+    assert plan_backward(Sizes(1, 32768, 77, 4, 4, 64).problem(is_causal=False)).schedule.blocks > 0.9 * H100
 
 
 LENGTHS = st.integers(1, 300) | st.integers(1, 1 << 17)
@@ -104,7 +90,7 @@ LENGTHS = st.integers(1, 300) | st.integers(1, 1 << 17)
 @examples(40)
 @given(st.integers(1, 9), LENGTHS, LENGTHS, st.integers(1, 9), st.sampled_from([64, 128, 256]), st.booleans())
 def test_every_part_of_a_chosen_forward_plan_has_a_step(batch, queries, keys, heads, depth, is_causal):
-    plan = plan_forward(problem_of(Sizes(batch, queries, keys, heads, 1, depth), is_causal))
+    plan = plan_forward(Sizes(batch, queries, keys, heads, 1, depth).problem(is_causal))
     start, stop = plan.steps(np.arange(plan.tasks[1])[:, None], np.arange(plan.parts))
     assert np.all(stop > start) and plan.stages >= 2
 

@@ -6,7 +6,7 @@ import runpy
 import numpy as np
 
 from mosaicgpu.kernels.flash.plans import BackwardPlan, ForwardPlan
-from mosaicgpu.kernels.flash.problem import Problem
+from tests.kernels.attention_support import Sizes, logs_of, reference
 from tests.mutation import protocols
 from tests.mutation.harness import KERNEL, ROOT, Subject
 from tests.mutation.outcomes import deadlock, fault, harmless, race, reported, unfenced, wrong_phase
@@ -24,30 +24,15 @@ def example_attention():
     produce, load = "with ring.produce()", "mg.tma.load(rows_of(array,"
     acquire_keys, score, consume_values, add = "keys.acquire()", "mma(scores,", "values.consume()", "mma(result,"
     queries_early = protocols.read_too_early([load_queries], score)
+    ring = functools.partial(protocols.ring_consumer, KERNEL, produce=produce, loads=[load])
     table = [
         *protocols.block_set_up(KERNEL, (load_queries, await_queries, produce)),
         *protocols.barrier_set_up(KERNEL, "queries_landed", [load_queries], await_queries),
         *protocols.arriving_load(load_queries, await_queries),
         reported(await_queries, "wait *", *queries_early),
         *protocols.ring_producer(produce, [load], [acquire_keys, consume_values], [score, add]),
-        *protocols.ring_consumer(
-            KERNEL,
-            "keys",
-            produce=produce,
-            loads=[load],
-            acquire=acquire_keys,
-            reads=[score],
-            releases=["keys.release()"],
-        ),
-        *protocols.ring_consumer(
-            KERNEL,
-            "values",
-            produce=produce,
-            loads=[load],
-            acquire=consume_values,
-            reads=[add],
-            releases=[consume_values],
-        ),
+        *ring("keys", acquire=acquire_keys, reads=[score], releases=["keys.release()"]),
+        *ring("values", acquire=consume_values, reads=[add], releases=[consume_values]),
         *protocols.product(score, {"mg.wgmma.wait(0)\nkeys.release()": [load, "scores.read()"]}),
         *protocols.product(add, {"mg.wgmma.wait(0)\n\ndef step": [load, "result.scale(", "result.read()"]}),
         *protocols.turns("mg.Turns()", "with turn:"),
@@ -59,51 +44,21 @@ def example_attention():
 
     arguments = tuple(np.random.default_rng(0).normal(size=(3, 1, 300, 1, 16)).astype(bf16))
     path = ROOT / "examples/attention.py"
-    reference = runpy.run_path(str(path))["reference"]
-    return Subject("attention", path, call, arguments, reference, table, tolerance=2**-6)
+    own_reference = runpy.run_path(str(path))["reference"]
+    return Subject("attention", path, call, arguments, own_reference, table, tolerance=2**-6)
 
 
-def _problem(queries, keys, depth, is_causal=False):
-    """One head, on a card so small that one block takes all the tasks."""
-    return Problem(1, queries, keys, 1, 1, depth, bf16, depth**-0.5, is_causal, multiprocessors=1)
+def _one_head(queries, keys, depth):
+    return Sizes(1, queries, keys, 1, 1, depth)
 
 
-def _operands(p):
-    """q, k, v and the gradient of the result."""
-    rng = np.random.default_rng(0)
-    return [rng.normal(size=(1, rows, 1, p.depth)).astype(bf16) for rows in (p.queries, p.keys, p.keys, p.queries)]
-
-
-def _matrices(*arrays):
-    return [x[0, :, 0].astype(np.float64) for x in arrays]
-
-
-def _softmax(p, q, k):
-    """The weights, and the log2 of each row's sum of exponentials."""
-    exponentials = np.exp(p.scale * q @ k.T) * (np.tri(p.queries, p.keys) if p.is_causal else 1)
-    sums = exponentials.sum(axis=1)
-    return exponentials / sums[:, None], np.log2(sums)
-
-
-def _result_and_logs(p, q, k, v):
-    q, k, v = _matrices(q, k, v)
-    weights, logs = _softmax(p, q, k)
-    return [(weights @ v)[None, :, None], logs[None, None]]
-
-
-def _gradients(p, q, k, v, d_out):
-    q, k, v, d_out = _matrices(q, k, v, d_out)
-    (weights, _), d_weights = _softmax(p, q, k), d_out @ v.T
-    d_scores = p.scale * weights * (d_weights - (weights * d_weights).sum(axis=1, keepdims=True))
-    return [x[None, :, None] for x in (d_scores @ k, d_scores.T @ q, weights.T @ d_out)]
-
-
-def library_forward(name, problem, *, consumers):
+def library_forward(name, sizes, *, consumers, is_causal=False):
     """Three tasks wrap every ring, and the last stages a result while an earlier one is being stored.
 
     Two steps will do only if it is causal. Otherwise their count is a constant, and LLVM leaves no loop.
     """
-    plan = ForwardPlan(problem, consumers, tile_keys=16)
+    plan, (q, k, v, d_out) = ForwardPlan(sizes.problem(is_causal, blocks=1), consumers, tile_keys=16), sizes.inputs()
+    (out, _), *_ = reference(q, k, v, d_out, is_causal)
 
     def call(module, q, k, v):
         return module["forward"](q, k, v, plan, with_logs=True)
@@ -112,18 +67,19 @@ def library_forward(name, problem, *, consumers):
         name,
         FLASH / "forward.py",
         call,
-        tuple(_operands(problem)[:3]),
-        functools.partial(_result_and_logs, problem),
+        (q, k, v),
+        lambda *_: [out, logs_of(q, k, is_causal)],
         _forward_table(plan),
         tolerance=2**-6,
         helpers=(FLASH / "tiles.py",),
     )
 
 
-def library_backward(name, problem, *, queries=16):
+def library_backward(name, sizes, *, queries=16, is_causal=False):
     """The block takes more tasks than it has stages of keys."""
-    plan, (q, k, v, d_out) = BackwardPlan(problem, queries, task_heads=1), _operands(problem)
-    out, logs = _result_and_logs(problem, q, k, v)
+    plan, (q, k, v, d_out) = BackwardPlan(sizes.problem(is_causal, blocks=1), queries, task_heads=1), sizes.inputs()
+    out, *gradients = (exact for exact, _ in reference(q, k, v, d_out, is_causal))
+    logs = logs_of(q, k, is_causal)
 
     def call(module, q, k, v, d_out):
         return module["backward"](q, k, v, out.astype(bf16), logs.astype(np.float32), d_out, plan)
@@ -133,7 +89,7 @@ def library_backward(name, problem, *, queries=16):
         FLASH / "backward.py",
         call,
         (q, k, v, d_out),
-        functools.partial(_gradients, problem),
+        lambda *_: gradients,
         _backward_table(plan),
         tolerance=2**-6,
         helpers=(FLASH / "query_sums.py", FLASH / "tiles.py"),
@@ -143,7 +99,7 @@ def library_backward(name, problem, *, queries=16):
 
 def library_finish():
     """Two blocks, each with two pieces."""
-    plan = BackwardPlan(_problem(32, 128, 128), tile_queries=16, task_heads=1)
+    plan = BackwardPlan(_one_head(32, 128, 128).problem(is_causal=False, blocks=1), tile_queries=16, task_heads=1)
     kernel, load, landed = "@mg.kernel(out_shape=jax.", "mg.tma.load(", "landed.wait()"
     table = [
         *protocols.block_set_up(kernel, (load, landed)),
@@ -156,14 +112,14 @@ def library_finish():
     def call(module, sums):
         return module["finish"](sums, spec((1, 32, 1, 128), bf16), plan)
 
-    def reference(sums):
+    def by_rows(sums):
         # Each block has 16 by 2 tiles, of 8 depths by 8 queries.
         by_query = sums.astype(np.float64).reshape(2, 16, 2, 8, 8).transpose(0, 2, 4, 1, 3)
         return plan.problem.scale * by_query.reshape(1, 32, 1, 128)
 
     sums = small_integers((1, 1, 2, 2, 64 * 16), np.float32)
     path = FLASH / "query_sums.py"
-    return Subject("finish", path, call, (sums,), reference, table, tolerance=2**-10, kernel="attention_finish")
+    return Subject("finish", path, call, (sums,), by_rows, table, tolerance=2**-10, kernel="attention_finish")
 
 
 def _forward_table(plan):
@@ -219,7 +175,7 @@ def _backward_table(plan):
         *protocols.block_set_up(kernel, ("values.produce()", "queries.produce()", FIRST_FILL)),
         *ring("keys", ["mg.tma.load(keys,"], "keys.acquire()", [score, d_queries], "keys.release()"),
         *ring("values", ["mg.tma.load(values,"], "values.consume()", [d_weights], "values.consume()"),
-        *ring("queries", loads, "queries.acquire()", query_reads, "queries.release()", protocols.MET_SINCE_LOADS),
+        *ring("queries", loads, "queries.acquire()", query_reads, "queries.release()", protocols.EACH_LANE_ARRIVES),
         *_shared_d_scores(kernel, share, d_queries),
         reported(FIRST_FILL, "proxy fence *", unfenced(share, d_queries)),
         reported(FILL, "proxy fence *", unfenced(share, d_queries), *numbers_unfenced),
@@ -287,15 +243,15 @@ def _stored_gradients(plan, keep):
 
 ON_CPU = [
     example_attention(),
-    library_forward("forward_queries_held", _problem(384, 32, 64, is_causal=True), consumers=2),
-    library_backward("backward_staged", _problem(32, 384, 64)),
+    library_forward("forward_queries_held", _one_head(384, 32, 64), consumers=2, is_causal=True),
+    library_backward("backward_staged", _one_head(32, 384, 64)),
     library_finish(),
 ]
 FURTHER = [
-    library_forward("forward_three_consumers", _problem(576, 48, 64), consumers=3),
-    library_forward("forward_deepest", _problem(384, 48, 256), consumers=2),
+    library_forward("forward_three_consumers", _one_head(576, 48, 64), consumers=3),
+    library_forward("forward_deepest", _one_head(384, 48, 256), consumers=2),
     # Its tasks have three steps, one and none.
-    library_backward("backward_causal", _problem(192, 384, 128, is_causal=True), queries=64),
-    library_backward("backward_deepest", _problem(32, 128, 256)),
+    library_backward("backward_causal", _one_head(192, 384, 128), queries=64, is_causal=True),
+    library_backward("backward_deepest", _one_head(32, 128, 256)),
 ]
 SUBJECTS = sized(ON_CPU, on_card=ON_CPU + FURTHER)

@@ -198,8 +198,6 @@ class _Consumer:
         rows = self.result.read() * mg.divide(1.0, total, approx=True)
         store_by_panels(rows, self.staged, p.rows(self.out, batch, head, first, ROWS), predicate=first >= 0)
         if self.logs is not None:
-            logs, inside = (
-                softmax.peak + mg.log2(total, approx=True),
-                (first >= 0) & (first + mg.iota(ROWS) < p.queries),
-            )
+            logs = softmax.peak + mg.log2(total, approx=True)
+            inside = (first >= 0) & (first + mg.iota(ROWS) < p.queries)
             self.logs.at[batch, head, mg.ds(first, ROWS)].store(logs[:, 0], mask=inside)
