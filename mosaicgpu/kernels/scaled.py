@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import mosaicgpu as mg
+from mosaicgpu.kernels.arguments import shown
 from mosaicgpu.kernels.dense import product
-from mosaicgpu.kernels.scaled_formats import BF16, F16, F32, Scaled, check_scale_shape, checked, has_scaled_mma, shown
+from mosaicgpu.kernels.scaled_formats import BF16, F16, F32, Scaled, check_scale_shape, checked, has_scaled_mma
 from mosaicgpu.kernels.scaled_matmul import scaled_matmul
 from mosaicgpu.kernels.scaled_tiling import choose_tiling
 from mosaicgpu.kernels.widening import widen

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 import mosaicgpu as mg
+from mosaicgpu.kernels.arguments import shown
 from mosaicgpu.kernels.padding import element_bits, with_aligned_rows
 
 E2M1, E4M3, E5M2, E8M0 = map(jnp.dtype, ("float4_e2m1fn", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"))
@@ -84,7 +85,3 @@ def has_scaled_mma(a: Scaled, b: Scaled, arch: str | None) -> bool:
     both_nvfp4 = all(x.data.dtype == E2M1 and not x.has_powers for x in (a, b))
     both_mx = all(x.data.dtype in NARROW_TYPES and not x.is_nvfp4 for x in (a, b))
     return mg.resolve_arch(arch) == "sm_100a" and (both_nvfp4 or both_mx)
-
-
-def shown(array: jax.Array) -> str:
-    return f"{array.dtype.name}{list(array.shape)}"
