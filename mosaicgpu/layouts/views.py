@@ -21,6 +21,10 @@ def reshaped_view(memory: MemoryLayout, shape: Coord) -> MemoryLayout:
         pool = list(merged_digits([digit for axis in old_axes for digit in _whole_digits(memory, axis)]))
         for axis in new_axes:
             digits[axis] = _take(pool, shape[axis])
+    for axis in reversed(range(len(shape) - 1)):
+        if shape[axis] == 1:  # It steps over all of the next axis, so a run-time index along it costs no alignment.
+            size, stride = digits[axis + 1][-1]
+            digits[axis] = (Digit(1, size * stride),)
     return replace(memory, shape=shape, digits=tuple(digits.values()))
 
 

@@ -112,6 +112,15 @@ def test_barriers_follow_what_overlaps():
     ]
 
 
+def test_a_run_time_index_along_an_axis_of_one_keeps_the_vectors():
+    def body(row, x, out):
+        out[...] = x.reshape(1, 128, 8).at[row[...]].load(mg.Layout.strided(out.shape, vector=8))
+
+    x = small_integers((128, 8), bf16)
+    assert_same(run(body, x, np.int32(0), x.ravel()), x)
+    assert compiled(body, x, np.int32(0), x.ravel()).ptx.count("ld.global.nc.v4") == 1
+
+
 def test_equal_views_are_one():
     def use(v, out):
         s = mg.smem(mg.Buffer((8, 64), f32))
