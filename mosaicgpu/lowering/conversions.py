@@ -78,6 +78,8 @@ def convert(
         return packed(2, _to_fp8, saturate)
     if old in (I8, U8) and new in (F16, BF16):
         return packed(4, _bytes_to_halves)
+    if old == BF16:
+        return convert(e, target, [_from_bfloat(e, value) for value in values], F32, new, saturate=saturate)
     if old != F32:
         # Float32 holds every narrower float exactly, and NumPy and XLA round integers through it too.
         widen = e.builder.fpext if is_float(old) else e.builder.sitofp if is_signed(old) else e.builder.uitofp
@@ -149,6 +151,14 @@ def _bytes_to_halves(e: Emitter, old: DType, new: DType, values: Registers) -> R
             result = e.builder.fsub(halves(spread & ~0x00800080), halves(bias))
         results += elements(e.builder, result)
     return results
+
+
+def _from_bfloat(e: Emitter, value: ir.Value) -> ir.Value:
+    """The high half of a word needs only a mask, where ptxas would move it down and up again."""
+    word, bits = e.unpacked.get(value, (None, None))
+    if word is None or bits != range(16, 32):
+        return e.builder.fpext(value, types.F32)
+    return e.builder.bitcast(e.value(e.word(word) & -0x10000), types.F32)
 
 
 def _to_halves(e: Emitter, old: DType, new: DType, values: Registers) -> Registers:

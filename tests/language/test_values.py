@@ -114,6 +114,15 @@ def test_conversions(source):
             assert_same(actual, expected(target))
 
 
+def test_widening_bfloat16_takes_a_mask_for_the_high_half_of_each_word():
+    def body(x, out):
+        out[...] = x.load(mg.Layout.strided(x.shape, vector=2)).astype(f32)
+
+    x = np.arange(1 << 16, dtype=np.uint16).view(bf16)[::64].copy()
+    assert_same(run(body, spec(x.shape), x), x.astype(f32))
+    assert compiled(body, spec(x.shape), x).ptx.count("-65536;") == x.size // 2 // 128
+
+
 def test_promotion_is_jaxs():
     dtypes = [np.dtype(dtype) for dtype in (*FLOATS, *INTEGERS[:6], bool)]
     for a, b in itertools.product(dtypes, dtypes):
