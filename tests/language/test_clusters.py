@@ -24,6 +24,18 @@ def test_each_block_reads_the_next_ones_memory_and_may_return_first(blocks, buff
     assert_same(run(body, flat, flat, grid=2 * blocks, cluster=blocks), np.roll(x, -1, 1).reshape(flat.shape))
 
 
+@pytest.mark.parametrize(("pushes", "barriers"), [(True, 2), (False, 3)])
+def test_blocks_that_are_done_with_their_peers_exit_with_no_barrier(pushes, barriers):
+    def body(out):
+        own, place = mg.smem(mg.Buffer(2, i32)), mg.index_in_cluster(0)
+        (own.peer(1 - place) if pushes else own)[0] = place
+        mg.sync_cluster()
+        out[place] = (own if pushes else own.peer(1 - place))[0]
+
+    assert run(body, spec((2,), i32), grid=2, cluster=2).tolist() == [1, 0]
+    assert compiled(body, spec((2,), i32), grid=2, cluster=2).ptx.count("barrier.cluster.wait") == barriers
+
+
 def test_blocks_are_found_by_rank_or_by_their_index_along_each_axis():
     def body(by_index, by_rank):
         own, (i, j) = mg.smem(mg.Buffer((), i32)), map(mg.index_in_cluster, range(2))

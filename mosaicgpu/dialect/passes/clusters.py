@@ -1,9 +1,9 @@
-"""Checks that a block's arrivals at the cluster's barrier alternate with its waits."""
+"""Follows the cluster's barrier: whether its arrivals alternate with its waits, and what it leaves unfinished."""
 
 from __future__ import annotations
 
 from mosaicgpu.dialect.ir import Kernel, Op
-from mosaicgpu.dialect.ops import sync
+from mosaicgpu.dialect.ops import access, peers, sync
 from mosaicgpu.dialect.passes.dataflow import ForwardFlow
 from mosaicgpu.errors import KernelError
 
@@ -20,6 +20,21 @@ class _Flow(ForwardFlow[Op | None]):
             return facts
         self.found[op] = facts
         return frozenset([op if op.kind is sync.cluster_arrive else None])
+
+
+class _Reaching(ForwardFlow[Op]):
+    """A fact is an op that may still be using another block's memory."""
+
+    def step(self, op: Op, facts: frozenset[Op]) -> frozenset[Op]:
+        if op.kind is sync.sync_cluster:  # It does not wait for copies and the tensor cores.
+            return frozenset(fact for fact in facts if fact.kind not in (access.load, access.store, access.atomic))
+        is_view = any(map(peers.is_remote, op.results))
+        return facts | {op} if peers.reaches_peers(op) and not is_view else facts
+
+
+def ends_reaching_peers(kernel: Kernel) -> bool:
+    """Whether a block that has come to its end may have memory that others still need."""
+    return bool(_Reaching().run(kernel))
 
 
 def check_cluster_barriers(kernel: Kernel) -> None:
