@@ -57,5 +57,5 @@ def _softmax(x: jax.Array, card: Card) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=(2, 3), inline=True)
 def _rms_norm(x: jax.Array, weight: jax.Array, eps: float, card: Card) -> jax.Array:
-    spec, (x, weight) = jax.typeof(x).sharding.spec, whole_and_alike(x, weight)
-    return resharded(norm_rows(x, weight, eps, card) if x.size else x, spec)
+    arrays = whole_and_alike(x, weight, weight.astype(jnp.float32))
+    return resharded(norm_rows(*arrays, eps, card) if x.size else arrays[0], jax.typeof(x).sharding.spec)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.rows.exchange import across_threads, merged
+from mosaicgpu.kernels.rows.exchange import across_threads, merged, side_by_side
 from mosaicgpu.kernels.rows.ops import RowOp, Summary
-from mosaicgpu.kernels.rows.pieces import Index, Piece, pieces_of, tile_layout
+from mosaicgpu.kernels.rows.pieces import Index, Piece, first_row, pieces_of, tile_layout
 from mosaicgpu.kernels.rows.plans import Plan
-from mosaicgpu.kernels.rows.tiles import Sources, Tile, first_row
+from mosaicgpu.kernels.rows.staging import Staging
+from mosaicgpu.kernels.rows.tiles import Sources, Tile
 
 MOST_SUMMARIES = 128  # Of a row that is read twice. Every warp that finishes a part merges them all.
 
@@ -20,17 +23,20 @@ MOST_SUMMARIES = 128  # Of a row that is read twice. Every warp that finishes a 
 def run_rows(op: RowOp, plan: Plan, *arrays: jax.Array, arch: str | None = None) -> tuple[jax.Array, ...]:
     """Takes operands of [rows, length] and then any weight. Gives the result, and any column sums in float32."""
     x = arrays[0]
-    length, tiles = x.shape[1], mg.cdiv(x.shape[0], plan.rows)
+    (rows, length), tiles = x.shape, mg.cdiv(x.shape[0], plan.rows)
     groups, cluster = min(plan.groups or tiles, tiles), 1 if plan.holding == "nowhere" else plan.parts
-    weights = [jax.lax.broadcast(weight, (plan.period(length),)) for weight in arrays[op.operands :]]
+    weights = [jax.lax.broadcast(weight, (min(plan.period(length), rows),)) for weight in arrays[op.operands :]]
     partial_sums = [jax.ShapeDtypeStruct((groups * plan.rows, length), jnp.float32)] * op.sums_columns
 
     def body(sources: Sources, summaries: mg.Ref | None, out: mg.Ref, *sums_out: mg.Ref) -> None:
         group, part = divmod(mg.block_index(0), plan.parts)
+        staging = Staging(plan, sources.operands, group, groups, part) if plan.holding == "shared" else None
 
         def take_tile(turn: Index) -> list[mg.Value]:
             number = group + turn * groups
-            tile = Tile(op, plan, sources, number, part)
+            tile = Tile(op, plan, sources, number, part, staging.advance(turn) if staging else None)
+            if staging:
+                staging.wait()
             if summaries is None:
                 own = tile.summarise(_empty_summary(op, plan))
                 return tile.finish(out, own, across_threads(op, plan, own, cluster, turn))
@@ -45,12 +51,14 @@ def run_rows(op: RowOp, plan: Plan, *arrays: jax.Array, arch: str | None = None)
 
     body.__name__ = op.name
     sources, results = Sources(arrays[: op.operands], weights), [jax.ShapeDtypeStruct(x.shape, x.dtype), *partial_sums]
-    launch = mg.kernel(out_shape=results, grid=groups * plan.parts, cluster=cluster, warps=plan.warps, arch=arch)
-    out, *sums = launch(body)(sources, _summaries(op, plan, sources, arch) if plan.holding == "nowhere" else None)
+    # Threads share nothing but summaries, though the compiler cannot see that of a shifted row.
+    kernel = functools.partial(mg.kernel, warps=plan.warps, arch=arch, auto_barriers=False)
+    summaries = _summaries(op, plan, sources, kernel) if plan.holding == "nowhere" else None
+    out, *sums = kernel(out_shape=results, grid=groups * plan.parts, cluster=cluster)(body)(sources, summaries)
     return out, *(each.sum(0) for each in sums)
 
 
-def _summaries(op: RowOp, plan: Plan, sources: Sources, arch: str | None) -> jax.Array:
+def _summaries(op: RowOp, plan: Plan, sources: Sources, kernel: Callable[..., Any]) -> jax.Array:
     """The first of two reads. Blocks take a row's parts in turn, so that a single row can fill the card."""
     tiles = mg.cdiv(sources.operands[0].shape[0], plan.rows)
     blocks = min(1 << plan.parts.bit_length() - 1, MOST_SUMMARIES)
@@ -62,12 +70,11 @@ def _summaries(op: RowOp, plan: Plan, sources: Sources, arch: str | None) -> jax
             return Tile(op, plan, sources, number, part).summarise(summary)
 
         own = mg.fori_loop(block, plan.parts, take_part, _empty_summary(op, plan), step=blocks)
-        for position, x in enumerate(across_threads(op, plan, own, cluster=1, turn=0)):
-            out[number, position, :, mg.ds(block, 1)] = x
+        out[number, :, mg.ds(block, 1)] = side_by_side(across_threads(op, plan, own, cluster=1, turn=0))
 
     body.__name__ = f"{op.name}_summaries"
-    summaries = jax.ShapeDtypeStruct((tiles, len(op.empty), plan.rows, blocks, 1), jnp.float32)
-    return mg.kernel(out_shape=summaries, grid=tiles * blocks, warps=plan.warps, arch=arch)(body)(sources)
+    summaries = jax.ShapeDtypeStruct((tiles, plan.rows, blocks, len(op.empty)), jnp.float32)
+    return kernel(out_shape=summaries, grid=tiles * blocks)(body)(sources)
 
 
 def _empty_summary(op: RowOp, plan: Plan) -> Summary:

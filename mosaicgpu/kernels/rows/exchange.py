@@ -15,21 +15,27 @@ def across_threads(op: RowOp, plan: Plan, own: Summary, cluster: int, turn: Inde
     warps = mg.cdiv(plan.threads, LANES)
     if warps * cluster == 1:
         return op.merge(own, 1)
-    of_warps = op.merge(tuple(x.reshape(plan.rows, warps, -1) for x in own), 2)
-    # A block may post for its next tile while a peer still reads for this one, but it cannot get two ahead.
-    inboxes = mg.smem(mg.Buffer((2, len(own), plan.rows, cluster * warps, 1), jnp.float32))
-    inbox = inboxes.at[turn % 2]
-    for block in range(cluster):
-        target = inbox.peer(block).at[:, :, mg.ds(mg.index_in_cluster(0) * warps, warps)] if cluster > 1 else inbox
-        for number, x in enumerate(of_warps):
-            target[number] = x
-    if cluster > 1:
+    posted = side_by_side(op.merge(tuple(x.reshape(plan.rows, warps, -1) for x in own), 2))
+    # A block may post for its next tile while others still read for this one, but it cannot get two ahead.
+    inbox = mg.smem(mg.Buffer((2, plan.rows, cluster * warps, len(own)), jnp.float32), name="inbox").at[turn % 2]
+    if cluster == 1:
+        inbox[...] = posted
+        mg.sync_threads()
+    else:
+        for block in range(cluster):
+            inbox.peer(block)[:, mg.ds(mg.index_in_cluster(0) * warps, warps)] = posted
         mg.sync_cluster()
     return merged(op, plan, inbox)
 
 
+def side_by_side(summary: Summary) -> mg.Value:
+    """Along the last axis, so that one access moves all its numbers."""
+    return mg.concatenate(summary, 2)
+
+
 def merged(op: RowOp, plan: Plan, summaries: mg.Ref) -> Summary:
-    """Of [numbers, rows, summaries, 1]. Every warp reads all those of its rows, so it need meet no other."""
+    """Of [rows, summaries, numbers]. Every warp reads all those of its rows, so it need meet no other."""
     tile = tile_layout(plan)
-    layout = mg.Layout(lanes=tile.lanes, warps=[(row, 0, 0) for row, _, _ in tile.warps]).fit(summaries.shape[1:])
-    return op.merge(tuple(summaries.at[number].load(layout) for number in range(summaries.shape[0])), 1)
+    layout = mg.Layout(lanes=tile.lanes, warps=[(row, 0, 0) for row, _, _ in tile.warps])
+    received = summaries.load(layout.fit(summaries.shape))
+    return op.merge(tuple(received[:, :, number : number + 1] for number in range(summaries.shape[2])), 1)

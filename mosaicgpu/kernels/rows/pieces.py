@@ -51,17 +51,16 @@ class Piece:
         mask = self._mask_for(target, self.plan.rows, self._mask(array, row))
         target.store(value.reshape(target.shape), mask=mask, cache=self.plan.store_cache)
 
-    def start_copy(self, array: mg.Ref, row: mg.Value) -> mg.Ref:
-        """To a new buffer in shared memory, in the present commit group."""
+    def start_copy(self, array: mg.Ref, row: mg.Value, held: mg.Ref) -> None:
+        """To flat shared memory, in the present commit group."""
         source = self.locate(array, row, self.plan.rows)
-        held = mg.smem(mg.Buffer(source.shape, array.dtype))
         mask = self._mask_for(source, self.plan.rows, self._mask(array, row))
-        mg.cp_async.load(source, held, mask=mask, layout=self._layout_for(source), commit=False)
-        return held
+        mg.cp_async.load(source, held.reshape(source.shape), mask=mask, layout=self._layout_for(source), commit=False)
 
     def load_copy(self, held: mg.Ref, fill: float) -> mg.Value:
         """Where cp.async was masked, it has left zeros."""
-        return self._load(held, self.plan.rows, self.inside if fill else None, fill)
+        rows = self.plan.rows
+        return self._load(held.reshape(self._shape(rows)), rows, self.inside if fill else None, fill)
 
     def _shape(self, rows: int) -> tuple[int, int, int]:
         return rows, self.plan.threads, self.elements
@@ -86,6 +85,12 @@ class Piece:
         return tile_layout(self.plan).fit(ref.shape)
 
 
+def first_row(plan: Plan, array: mg.Ref, tile: mg.Value) -> mg.Value:
+    """In a type that holds the offsets of all elements, and of those that masks leave out past the end."""
+    rows, length = array.shape
+    return (tile.astype(jnp.int64) if rows * length > 2**29 else tile) * plan.rows
+
+
 def rows_inside(plan: Plan, array: mg.Ref, first: mg.Value) -> mg.Value | None:
     """Those of the tile that starts at row `first`, if the last tile crosses the array's end."""
     if not array.shape[0] % plan.rows:
@@ -94,7 +99,7 @@ def rows_inside(plan: Plan, array: mg.Ref, first: mg.Value) -> mg.Value | None:
     return mg.iota(shape, dtype=first.dtype, layout=tile_layout(plan).fit(shape)) < array.shape[0] - first
 
 
-def pieces_of(plan: Plan, length: int, row: mg.Value, part: Index) -> list[Piece]:
+def pieces_of(plan: Plan, length: int, row: mg.Value, part: mg.Value) -> list[Piece]:
     """They serve `row`, and in any array every row that is a multiple of the plan's period away from it."""
     vector, threads, is_shifted = plan.vector, plan.threads, plan.period(length) > 1
     thread = mg.iota((1, threads, 1), 1, layout=tile_layout(plan).fit((1, threads, 1)))

@@ -38,19 +38,20 @@ def _pull_back_softmax(card: Card, y: jax.Array, dy: jax.Array) -> Arrays:
 softmax_rows.defvjp(_softmax_and_keep, _pull_back_softmax)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def norm_rows(x: jax.Array, weight: jax.Array, eps: float, card: Card) -> jax.Array:
-    return _norm_and_keep(x, weight, eps, card)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4))
+def norm_rows(x: jax.Array, weight: jax.Array, wide: jax.Array, eps: float, card: Card) -> jax.Array:
+    """`wide` is the weight in float32. It only takes the gradient, so that sums over items and shards are wide too."""
+    return _norm_and_keep(x, weight, wide, eps, card)[0]
 
 
-def _norm_and_keep(x: jax.Array, weight: jax.Array, eps: float, card: Card) -> tuple[jax.Array, Arrays]:
+def _norm_and_keep(x: jax.Array, weight: jax.Array, _: jax.Array, eps: float, card: Card) -> tuple[jax.Array, Arrays]:
     return _apply(RmsNorm(x.shape[-1], eps), card, x, weight)[0], (x, weight)
 
 
-def _pull_back_norm(eps: float, card: Card, kept: Arrays, dy: jax.Array) -> Arrays:
+def _pull_back_norm(eps: float, card: Card, kept: Arrays, dy: jax.Array) -> tuple[jax.Array, None, jax.Array]:
     x, weight = kept
     dx, d_weight = _apply(RmsNormGradient(x.shape[-1], eps), card, x, dy, weight)
-    return dx, d_weight.astype(weight.dtype)
+    return dx, None, d_weight
 
 
 norm_rows.defvjp(_norm_and_keep, _pull_back_norm)
