@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.mutation import attention_subjects, blackwell_subjects, protocols
+from tests.mutation import attention_subjects, blackwell_subjects, protocols, row_subjects
 from tests.mutation.harness import KERNEL, ROOT, Subject, exact_product, operands
 from tests.mutation.outcomes import deadlock, fault, harmless, miscounted, race, reported, wrong_phase
 from tests.support import bf16, small_integers, spec
@@ -132,5 +132,6 @@ SUBJECTS = [
     example_center(),
     relay(),
     *attention_subjects.SUBJECTS,
+    *row_subjects.SUBJECTS,
     *blackwell_subjects.SUBJECTS,
 ]
