@@ -1,0 +1,90 @@
+"""Softmax and RMS norm, beside the card's own copy and XLA's same op."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from benchmarks.report import OURS, print_row, require
+from benchmarks.rotation import Operands, on_each, seconds_for_each
+from mosaicgpu.kernels import rms_norm, softmax
+from mosaicgpu.tools.timing import normal, rounding_error
+
+ARRAY_BYTES = 2**28
+SETS, ROUNDS = 4, 3
+FLOAT32_ERROR = 1e-5  # Of long sums and of exponentials, on either side.
+CASES = (  # The type, the length, and whether to time the backward pass too.
+    (jnp.bfloat16, 128, False),
+    (jnp.bfloat16, 1024, False),
+    (jnp.bfloat16, 4096, True),
+    (jnp.bfloat16, 14336, False),
+    (jnp.bfloat16, 32768, True),
+    (jnp.bfloat16, 50257, False),
+    (jnp.bfloat16, 131072, False),
+    (jnp.float32, 4096, False),
+    (jnp.float32, 32768, False),
+)
+
+Function = Callable[..., Any]
+
+
+def xla_softmax(x: jax.Array) -> jax.Array:
+    return jax.nn.softmax(x.astype(jnp.float32)).astype(x.dtype)
+
+
+def xla_rms_norm(x: jax.Array, weight: jax.Array) -> jax.Array:
+    wide = x.astype(jnp.float32)
+    scale = jax.lax.rsqrt((wide * wide).mean(-1, keepdims=True) + 1e-6)
+    return (wide * scale * weight.astype(jnp.float32)).astype(x.dtype)
+
+
+@jax.jit
+def error(result: jax.Array, exact: jax.Array) -> jax.Array:
+    """The worst element's, relative to its size or else to a typical element's."""
+    exact = exact.astype(jnp.float32)
+    scale = jnp.maximum(abs(exact), jnp.sqrt(jnp.mean(exact**2)))
+    return jnp.max(jnp.nan_to_num(abs(result.astype(jnp.float32) - exact) / scale, nan=jnp.inf))
+
+
+def _with_gradients(function: Function, *arrays: jax.Array) -> Operands:
+    """The barrier stands for the rest of a model, which keeps XLA from fusing the two passes."""
+    out, pull_back = jax.vjp(function, *arrays[:-1])
+    out, pull_back = jax.lax.optimization_barrier((out, pull_back))
+    return out, *pull_back(arrays[-1])
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _operands(seed: int, length: int, dtype: Any) -> Operands:
+    rows = ARRAY_BYTES // jnp.dtype(dtype).itemsize // length
+    return normal(seed, (rows, length), dtype), normal(seed + 100, (length,), dtype)
+
+
+def _compare(title: str, ours: Function, xlas: Function, copy: Function, sets: list[Operands], passes: int) -> None:
+    """The op must read or write `passes` arrays the size of x. The copy's time is scaled to as many."""
+    contenders: dict[str, Function] = {OURS: jax.jit(on_each(ours)), "copy": copy, "XLA": jax.jit(on_each(xlas))}
+    results = (jax.tree.leaves(contenders[name](sets)[0]) for name in (OURS, "XLA"))
+    for found, expected in zip(*results, strict=True):
+        # Both sides are rounded, and the gradient of softmax is that of its rounded result.
+        off, bound = float(error(found, expected)), rounding_error(found.dtype) * (1 if passes == 2 else 3)
+        require(off <= bound + FLOAT32_ERROR, f"{title}: {OURS} is off by {off}")
+    seconds = seconds_for_each(contenders, sets, ROUNDS)
+    seconds["copy"] *= passes / 2
+    print_row(title, seconds, lambda t: f"{passes * sets[0][0].nbytes / t / 1e9:.0f}")
+
+
+def run() -> None:
+    print("rows, in GB/s that must be read and written")
+    copy = jax.jit(on_each(lambda x, *_: jnp.copy(x)))
+    for dtype, length, with_backward in CASES:
+        sets = [_operands(seed, length, dtype) for seed in range(SETS)]
+        case = f"{'f32' if dtype is jnp.float32 else 'bf16'} {length}"
+        for name, count, ours, xlas in (("softmax", 1, softmax, xla_softmax), ("rms_norm", 2, rms_norm, xla_rms_norm)):
+            _compare(f"{name} {case}", ours, xlas, copy, [each[:count] for each in sets], passes=2)
+            if with_backward:  # Each set's dy is another's x.
+                with_dy = [(*each[:count], sets[i - 1][0]) for i, each in enumerate(sets)]
+                our_passes, xlas_passes = (functools.partial(_with_gradients, each) for each in (ours, xlas))
+                _compare(f"{name} {case}, grad", our_passes, xlas_passes, copy, with_dy, passes=5)
