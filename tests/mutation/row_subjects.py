@@ -47,7 +47,7 @@ def in_a_cluster():
 
 
 def in_a_block():
-    unposted, meet = protocols.read_too_early(["inbox[...] = posted"], RECEIVE), "mg.sync_threads()"
+    unposted, meet = protocols.read_too_early(["inbox[...] = posted"], RECEIVE), "mg.sync_threads()\nelse"
     table = [reported(meet, "bar.sync *", *unposted, wrong_phase(meet))]
     return library_softmax("rows_in_a_block", Plan(4, 64, 2, 1, 1, "registers", groups=1), table)
 

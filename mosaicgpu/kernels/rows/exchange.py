@@ -14,6 +14,8 @@ def across_threads(op: RowOp, plan: Plan, own: Summary, cluster: int, turn: Inde
     """Each warp posts its summary to every block, and then merges all that its own block has received."""
     warps = mg.cdiv(plan.threads, LANES)
     if warps * cluster == 1:
+        if plan.holding == "shared":  # Or ptxas would keep all that the first pass has read in registers.
+            mg.sync_threads()
         return op.merge(own, 1)
     posted = side_by_side(op.merge(tuple(x.reshape(plan.rows, warps, -1) for x in own), 2))
     # A block may post for its next tile while others still read for this one, but it cannot get two ahead.

@@ -26,7 +26,8 @@ THREAD_BYTES = 224  # The most in shared memory, so a thread has over half of th
 SMALLEST_PART = 2048  # Elements. A smaller one saves less time than the cluster's barrier takes.
 
 # For an op that sums columns, which a thread does in registers.
-THREAD_COLUMNS, MOST_THREAD_COLUMNS = 32, 40
+SUMMING_THREAD_BYTES = 64  # Of each operand, so that two tiles of a full block fit in shared memory.
+MOST_THREAD_COLUMNS = 40
 MOST_SUMMING_THREADS = 512  # Each then has 128 registers.
 WORKING_REGISTERS = 128  # The most that a thread of a smaller block takes beside its sums.
 SMALL_BLOCKS = 8  # For each multiprocessor, where rows are read twice.
@@ -90,14 +91,17 @@ def _holding(problem: Problem, vector: int) -> Plan:
 
 def _summing(problem: Problem, vector: int) -> Plan:
     """The sums leave room for few blocks, so each fetches its next tile while it works on this one."""
-    parts = _cluster(problem, mg.cdiv(problem.length, MOST_SUMMING_THREADS * THREAD_COLUMNS))
+    columns = SUMMING_THREAD_BYTES // problem.itemsize
+    parts = _cluster(problem, mg.cdiv(problem.length, MOST_SUMMING_THREADS * columns))
     if problem.length > parts * MOST_SUMMING_THREADS * MOST_THREAD_COLUMNS:
         return _read_twice(problem, vector)
     if vector * problem.itemsize < 4:  # cp.async moves no less.
         return spread(problem, vector, parts, THREAD_ELEMENTS // problem.operands, "registers")
-    plan = spread(problem, vector, parts, THREAD_COLUMNS, "shared", MOST_SUMMING_THREADS // LANES)
+    plan = spread(problem, vector, parts, columns, "shared", MOST_SUMMING_THREADS // LANES)
     if plan.rows * problem.multiprocessors > problem.rows:
-        plan = spread(problem, vector, parts, THREAD_COLUMNS, "shared")
+        plan = spread(problem, vector, parts, columns, "shared")
+    if plan.threads > MOST_SUMMING_THREADS:
+        plan = replace(plan, threads=MOST_SUMMING_THREADS, warps=MOST_SUMMING_THREADS // LANES)
     return replace(plan, stages=2 if 2 * staged_bytes(problem, plan) <= SHARED_BYTES else 1)
 
 
