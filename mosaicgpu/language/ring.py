@@ -47,6 +47,15 @@ class Ring:
         """Frees the oldest slot that this group holds. Wait first for the wgmmas and stores that read it."""
         emit(rings.release, self._value)
 
+    def drain(self) -> None:
+        """Waits until every slot that this group has filled is free again, in all blocks that received it.
+
+        After the last multicast, that spares the cluster its barrier at the kernel's end.
+        """
+        if self._producing:
+            raise KernelError(f"A slot of `{self._value.name}` is still being filled, so this would hang.")
+        emit(rings.drain, self._value)
+
     @contextlib.contextmanager
     def _filling(self) -> Iterator[tuple[tuple[Ref, ...], Barrier]]:
         if self._producing:

@@ -8,14 +8,12 @@ import math
 
 from mosaicgpu.dialect.ops.peers import Team
 from mosaicgpu.lowering.context import Context
-from mosaicgpu.nvvm import threads
 from mosaicgpu.nvvm.types import I32
 from mosaicgpu.nvvm.words import Integer
 
 
 def place_in_cluster(context: Context, axis: int) -> Integer:
-    alone = context.kernel.launch.cluster[axis] == 1
-    return 0 if alone else threads.special_register(context.emitter, f"cluster.ctaid.{'xyz'[axis]}")
+    return context.placement.in_cluster(axis)
 
 
 def pair_leader(context: Context, collective: bool) -> contextlib.AbstractContextManager[None]:

@@ -9,7 +9,6 @@ from typing import Any
 from mosaicgpu.dialect.ir import Kernel
 from mosaicgpu.dialect.ops import peers, roles, tma, wgmma
 from mosaicgpu.dialect.passes.allocation import allocate_shared
-from mosaicgpu.dialect.passes.clusters import ends_reaching_peers
 from mosaicgpu.dialect.passes.named_barriers import number_named_barriers
 from mosaicgpu.dialect.passes.phases import ring_uses
 from mosaicgpu.dialect.passes.tensor_allocation import allocate_tensor
@@ -85,7 +84,7 @@ def lower(kernel: Kernel) -> Lowered:
     lifetime.set_up(context, reaches_peers)
     context.lower_region(kernel.body, [Address.of_array(arrays[i], a.ref) for i, a in enumerate(arguments)])
     e.at(kernel.location)
-    lifetime.tear_down(context, reaches_peers and ends_reaching_peers(kernel))
+    lifetime.tear_down(context, reaches_peers)
     target = replace(launch.target, ptx_version=max(launch.target.ptx_version, e.ptx_version))
     needs = context.shared.nbytes, context.tensor.columns, registers
     return Lowered(e.finish(), target, entry, placement.launched_grid, maps, *needs, describe(context, workspaces))

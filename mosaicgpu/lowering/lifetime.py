@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mosaicgpu.dialect.ops import barriers, rings
 from mosaicgpu.dialect.passes.allocation import TENSOR_ADDRESS_KEY
+from mosaicgpu.dialect.passes.clusters import ends_reaching_peers
 from mosaicgpu.lowering.context import Context
 from mosaicgpu.nvvm import mbarrier, tcgen05, tensor_maps, threads
 from mosaicgpu.nvvm.types import I32
@@ -21,8 +22,13 @@ def set_up(context: Context, reaches_peers: bool) -> None:
             for offset in range(allocation.offset, allocation.offset + allocation.nbytes, allocation.stride):
                 mbarrier.initialize(e, context.shared_pointer(offset), count)
         mbarrier.fence_initialization(e)
+    if reaches_peers and not tensor.columns:
+        # A block's shared memory exists only once it has started. The fence above releases all that there is to.
+        threads.cluster_arrive(e, relaxed=True)
+        threads.cluster_wait(e)
+        return
     if not tensor.columns:
-        _meet(context, reaches_peers)  # A block's shared memory exists only once it has started.
+        context.sync()
         return
     if tensor.collective:
         threads.sync_cluster(e)  # A pair allocates together, so both blocks must have started.
@@ -39,7 +45,7 @@ def tear_down(context: Context, reaches_peers: bool) -> None:
         _meet_fenced(context, reaches_peers)
         with context.first_warp():
             tcgen05.release(context.emitter, context.tensor_base, tensor.columns, tensor.collective)
-    elif reaches_peers:
+    elif ends_reaching_peers(context.kernel):
         threads.sync_cluster(context.emitter)  # A block's shared memory must outlive all that its peers send to it.
 
 

@@ -33,7 +33,8 @@ class Placement:
         return x, y, z
 
     def block(self, axis: int) -> Integer:
-        return self._within_item("ctaid", axis, self._launch.grid[axis])
+        place = self._read("ctaid", axis)
+        return place % self._launch.grid[axis] if self._copies[axis] > 1 else place
 
     def block_number(self) -> Integer:
         """Axis 0 varies fastest."""
@@ -42,10 +43,11 @@ class Placement:
         return sum(place * math.prod(grid[:axis]) for axis, place in enumerate(places))
 
     def cluster(self, axis: int) -> Integer:
-        return self._within_item("clusterid", axis, self._launch.grid[axis] // self._launch.cluster[axis])
+        """For %clusterid, ptxas divides by a size that it reads at run time."""
+        return self.block(axis) // self._launch.cluster[axis]
 
     def in_cluster(self, axis: int) -> Integer:
-        return self._read("cluster.ctaid", axis)
+        return self._read("ctaid", axis) % self._launch.cluster[axis]
 
     def item(self, pointer: int) -> Integer | None:
         """Which of the arrays behind a pointer is this block's. None if all items share one."""
@@ -63,7 +65,3 @@ class Placement:
 
     def _read(self, register: str, axis: int) -> Integer:
         return threads.special_register(self._e, f"{register}.{'xyz'[axis]}")
-
-    def _within_item(self, register: str, axis: int, size: int) -> Integer:
-        place = self._read(register, axis)
-        return place % size if self._copies[axis] > 1 else place

@@ -60,8 +60,9 @@ def arrive_named(e: Emitter, barrier: Integer, threads: int) -> None:
     e.intrinsic("nvvm.barrier.cta.arrive.aligned.count", VOID, e.value(barrier), I32(threads))
 
 
-def cluster_arrive(e: Emitter) -> None:
-    e.intrinsic("nvvm.barrier.cluster.arrive", VOID)
+def cluster_arrive(e: Emitter, *, relaxed: bool = False) -> None:
+    """Unless it is relaxed, ptxas puts a fence over the whole GPU before it."""
+    e.intrinsic("nvvm.barrier.cluster.arrive" + ".relaxed" * relaxed, VOID)
 
 
 def cluster_wait(e: Emitter) -> None:

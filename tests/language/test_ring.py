@@ -140,6 +140,85 @@ def test_a_slot_is_refilled_only_when_every_receiver_has_released_it(cluster, ax
     assert_same(result, np.broadcast_to(horner(6) * lines, shape))
 
 
+def shared_rows(after_filling):
+    @mg.kernel(out_shape=spec((2, 256), i32), grid=2, cluster=2, warps=8)
+    def kernel(x, out):
+        ring, place = mg.Ring(ROW, stages=2), mg.index_in_cluster(0)
+
+        @mg.role(warps=1)
+        def produce():
+            mg.loop(5)(lambda i: fill(ring, x.at[i], multicast=0))
+            after_filling(ring, x)
+
+        @mg.role(warps=4)
+        def consume():
+            def step(i, total):
+                mg.loop(place * 20)(lambda _: mg.sync_threads())
+                return take(ring, total)
+
+            out[place] = mg.fori_loop(0, 6, step, mg.zeros(256, i32))
+
+        mg.specialize(produce, consume)
+
+    return kernel
+
+
+def last_row(ring, x):
+    fill(ring, x.at[5], multicast=0)
+
+
+@pytest.mark.parametrize(
+    ("after_filling", "cluster_barriers"),
+    [
+        (lambda ring, x: (last_row(ring, x), ring.drain()), 1),
+        (lambda ring, x: (ring.drain(), last_row(ring, x), ring.drain()), 1),
+        (lambda ring, x: (ring.drain(), last_row(ring, x)), 2),
+        (lambda ring, x: (last_row(ring, x), mg.when(x[0, 0] < 0)(ring.drain)), 2),
+    ],
+)
+def test_a_drain_after_the_last_multicast_replaces_the_barrier_at_the_end(after_filling, cluster_barriers):
+    kernel = shared_rows(after_filling)
+    assert_same(kernel(X), np.stack([horner(6)] * 2))
+    assert mg.compile(kernel, X)[0].ptx.count("barrier.cluster.wait") == cluster_barriers
+
+
+def test_a_drain_waits_for_the_consumers_accesses():
+    def body(x, out):
+        ring = mg.Ring(ROW, stages=4)
+
+        @mg.role(warps=4)
+        def produce():
+            fill(ring, x.at[0])
+            ring.drain()
+            out[...] = out[...] + 1
+
+        @mg.role(warps=4)
+        def consume():
+            with ring.consume() as (row,):
+                out[...] = row[...]
+
+        mg.specialize(produce, consume)
+
+    assert_same(run(body, spec((256,), i32), X, warps=8), X[0] + 1)
+
+
+def test_only_a_producer_between_slots_can_drain():
+    def while_filling(ring, x):
+        with ring.produce():
+            ring.drain()  # <-
+
+    def by_a_consumer(x, out):
+        ring = mg.Ring(ROW, stages=1)
+        producer = mg.role(warps=4)(lambda: fill(ring, x.at[0]))
+        consumer = mg.role(warps=4)(lambda: ring.drain())  # <-
+        mg.specialize(producer, consumer)
+
+    with refused("is still being filled"):
+        mg.compile(shared_rows(while_filling), X)
+    with refused("Only a group that fills"):
+        compiled(by_a_consumer, spec((1,)), X, warps=8)
+
+
 def test_a_slot_that_is_never_released_is_a_deadlock_report(simulated):
     def body(x, out):
         rows = mg.Ring(ROW, stages=1)

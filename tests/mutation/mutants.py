@@ -80,7 +80,7 @@ KINDS = [
     ("bar.sync", r"bar\.sync", {**REMOVED, "as an arrival": respelled("sync", "arrive"), **WARP_FEWER}),
     ("bar.arrive", r"bar\.arrive", REMOVED | WARP_FEWER),
     ("cluster arrive", r"barrier\.cluster\.arrive", {
-        **REMOVED, "relaxed": respelled(r"arrive(\.release)?", "arrive.relaxed"),
+        **REMOVED, "relaxed": respelled(r"arrive(\.release|(?!\.relaxed))", "arrive.relaxed"),
     }),
     ("cluster wait", r"barrier\.cluster\.wait", REMOVED),
     ("init fence", r"fence\.mbarrier_init", REMOVED),

@@ -34,6 +34,8 @@ NEVER_REFILLED = "this is the block's last use of the ring, so nothing waits for
 NEXT_SLOT_ORDERS = "the warp next fills the other slot, and whoever refills this one has first acquired that"
 ELECTION_MEETS = "the election of the committing lane is one instruction of the whole warp"
 LOAD_HAS_MET = "the wait for the load is one instruction of the whole warp"
+ONLY_FOR_SPEED = "the consumers share nothing but the ring, and only take turns at the tensor cores"
+LATER_SLOT_ORDERS = "slots are freed in order, and the drain goes on to wait for a later one"
 PAIR_STARTS_TOGETHER = "the manual wants the peer launched before a pair allocates, and in the simulator it always is"
 
 UNINITIALISED = "is not initialised"
@@ -50,16 +52,12 @@ def block_set_up(kernel, first_uses):
     ]
 
 
-def cluster_set_up(kernel, first_uses, remote_accesses):
-    """`remote_accesses` are those that only the barrier at the exit keeps a peer alive for."""
-    too_late = [race(line, kernel) for line in remote_accesses]
-    at_exit = "cluster sync at exit removed | cluster wait at exit removed | cluster arrive at exit relaxed"
+def cluster_set_up(kernel, first_uses):
+    too_early = used_too_early(kernel, first_uses)
     return [
-        harmless(kernel, "init fence at entry removed | cluster arrive at entry relaxed", INIT_IS_RELEASED_TWICE),
-        reported(kernel, "cluster sync at entry removed", *used_too_early(kernel, first_uses)),
-        reported(kernel, "cluster wait at entry removed", fault("twice", kernel), *used_too_early(kernel, first_uses)),
+        reported(kernel, "init fence at entry removed | cluster sync at entry removed", *too_early),
+        reported(kernel, "cluster wait at entry removed", fault("twice", kernel), *too_early),
         reported(kernel, "cluster arrive at * removed", fault("without having arrived", kernel)),
-        reported(kernel, at_exit, *too_late) if too_late else harmless(kernel, at_exit, RECEIVER_WAITS),
     ]
 
 

@@ -33,7 +33,7 @@ def in_a_cluster():
     unfetched = protocols.read_too_early(["mg.cp_async.load("], "ref.load(self._layout_for")
     not_started, not_arrived = race(post), "without having arrived"
     table = [
-        harmless(kernel, "init fence at entry removed | cluster arrive at entry relaxed", NO_MBARRIER),
+        harmless(kernel, "init fence at entry removed", NO_MBARRIER),
         reported(kernel, "cluster sync at entry removed", not_started),
         reported(kernel, "cluster wait at entry removed", not_started, fault("twice", meet)),
         reported(kernel, "cluster arrive at entry removed", fault(not_arrived, kernel)),

@@ -53,6 +53,12 @@ def release(scope: Scope, ring: Value) -> None:
     ring.type_as(RingType)
 
 
+@define("mg.ring.drain")
+def drain(scope: Scope, ring: Value) -> None:
+    """Waits until every slot that this group has filled is free again."""
+    ring.type_as(RingType)
+
+
 def _name_slot(op: Op) -> None:
     for position, result in enumerate(op.results):
         result.name = f"{op.operands[0].name}[{position}]"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from mosaicgpu.dialect.ir import Kernel, Op
-from mosaicgpu.dialect.ops import access, peers, sync
+from mosaicgpu.dialect.ir import Kernel, Op, Value
+from mosaicgpu.dialect.ops import access, peers, rings, sync, tma
 from mosaicgpu.dialect.passes.dataflow import ForwardFlow
 from mosaicgpu.errors import KernelError
 
@@ -23,18 +23,36 @@ class _Flow(ForwardFlow[Op | None]):
 
 
 class _Reaching(ForwardFlow[Op]):
-    """A fact is an op that may still be using another block's memory."""
+    """A fact is an op that may still be using another block's memory.
+
+    For a ring that multicasts fill, it is the op that took a slot, which stands for its loads and for its releases.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__()
+        self._multicast_rings = set(map(_multicast_ring, kernel.body.walk()))
 
     def step(self, op: Op, facts: frozenset[Op]) -> frozenset[Op]:
         if op.kind is sync.sync_cluster:  # It does not wait for copies and the tensor cores.
             return frozenset(fact for fact in facts if fact.kind not in (access.load, access.store, access.atomic))
+        if op.kind is rings.drain:
+            return frozenset(f for f in facts if f.kind is not rings.produce or f.operands[0] is not op.operands[0])
+        if op.kind is rings.produce and op.operands[0] in self._multicast_rings:
+            return facts | {op}
         is_view = any(map(peers.is_remote, op.results))
-        return facts | {op} if peers.reaches_peers(op) and not is_view else facts
+        return facts | {op} if peers.reaches_peers(op) and not is_view and _multicast_ring(op) is None else facts
+
+
+def _multicast_ring(op: Op) -> Value | None:
+    """The ring on whose slot a multicast load ends."""
+    if op.kind is not tma.load or not peers.multicasts(op) or (source := op.operands[2].op) is None:
+        return None
+    return source.operands[0] if source.kind is rings.produce else None
 
 
 def ends_reaching_peers(kernel: Kernel) -> bool:
     """Whether a block that has come to its end may have memory that others still need."""
-    return bool(_Reaching().run(kernel))
+    return bool(_Reaching(kernel).run(kernel))
 
 
 def check_cluster_barriers(kernel: Kernel) -> None:

@@ -67,6 +67,11 @@ _Members = dict[Region, _Member]
 
 def ring_uses(kernel: Kernel) -> dict[Value, RingUse]:
     sides = _members(kernel)
+    for op, group, _ in ops_by_group(kernel):
+        if op.kind is rings.drain and group not in sides[op.operands[0], "filled"]:
+            raise KernelError(
+                f"Only a group that fills the slots of `{op.operands[0].name}` can drain it.", op.location
+            )
     declarations = (op for op in kernel.body.walk() if op.kind is rings.ring)
     return {op.result: _use(op, sides[op.result, "filled"], sides[op.result, "consumed"]) for op in declarations}
 

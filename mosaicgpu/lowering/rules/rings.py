@@ -40,6 +40,9 @@ class _Cursor:
         e.builder.store(e.builder.select(wraps, I32(0), e.value(following)), self._slot)
         e.builder.store(e.builder.xor(self.parity.value, e.builder.zext(wraps, I32)), self._parity)
 
+    def undo_lap(self) -> None:
+        self._e.builder.store(self._e.builder.xor(self.parity.value, I32(1)), self._parity)
+
 
 @dataclass(frozen=True)
 class _Ring:
@@ -93,6 +96,15 @@ def _acquire(context: Context, op: Op, ring: _Ring) -> list[Address]:
 def _release(context: Context, op: Op, ring: _Ring) -> None:
     _signal(context, op, context.rings[op.operands[0]].consumed, _barrier(context, op, "empty", ring.releasing.slot))
     ring.releasing.advance()
+
+
+@rule(rings.drain)
+def _drain(context: Context, op: Op, ring: _Ring) -> None:
+    use = context.rings[op.operands[0]]
+    for _ in range(op.operands[0].type_as(RingType).stages):
+        _wait(context, use.filled, use.consumed, _barrier(context, op, "empty", ring.filling.slot), ring.filling.parity)
+        ring.filling.advance()
+    ring.filling.undo_lap()
 
 
 def _wait(context: Context, side: Side, other: Side, barrier: ir.Value, parity: Integer) -> None:
