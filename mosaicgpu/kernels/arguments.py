@@ -24,9 +24,9 @@ class Arrays:
     named: Mapping[str, Any]
 
     def __post_init__(self) -> None:
-        if not all(isinstance(x, jax.Array | np.ndarray) for x in self.named.values()):
-            found = ", ".join(type(x).__name__ for x in self.named.values())
-            raise mg.KernelError(f"`{self.function}` takes arrays, but got {found}.")
+        for name, x in self.named.items():
+            if not isinstance(x, jax.Array | np.ndarray | np.number):
+                raise mg.KernelError(f"`{self.function}` takes arrays, but `{name}` is of type {type(x).__name__}.")
         sizes = [size for x in self.named.values() for size in x.shape]
         self.require(all(isinstance(size, int) for size in sizes), "only an axis that `jax.vmap` maps is symbolic")
         self.require(max(sizes, default=0) <= LONGEST_AXIS, "no axis is longer than 2^30")

@@ -11,7 +11,7 @@ import numpy as np
 
 import mosaicgpu as mg
 from mosaicgpu.kernels.arguments import shown
-from mosaicgpu.kernels.dense import product
+from mosaicgpu.kernels.gemm.launch import Options, product
 from mosaicgpu.kernels.scaled_formats import BF16, F16, F32, Scaled, check_scale_shape, checked, has_scaled_mma
 from mosaicgpu.kernels.scaled_matmul import scaled_matmul
 from mosaicgpu.kernels.scaled_tiling import choose_tiling
@@ -109,7 +109,8 @@ def widening_first(a: Scaled, b: Scaled, out: jax.ShapeDtypeStruct, arch: str | 
     widened = widen(narrow, dtype, arch) if narrow else None
     arrays = iter(widened.arrays if widened else ())
     left, right = (next(arrays) if any(x is each for each in narrow) else x.data for x in (a, b))
-    total = product(left, right, out, not a.k_major, b.k_major, arch)
+    options = Options.on_card(arch, out.dtype, transpose_a=not a.k_major, transpose_b=b.k_major)
+    total = product(left, right, (), options, out.shape)
     if widened is None or not (a.has_powers or b.has_powers):
         return total
     return scaled_matmul(a, b, out, False, choose_tiling(a, b, arch), arch, redo=(total, widened.flags))

@@ -11,7 +11,7 @@ import mosaicgpu as mg
 from mosaicgpu.kernels.padding import GRANULE
 from mosaicgpu.kernels.scaled_formats import Scaled, has_scaled_mma
 from mosaicgpu.kernels.scaled_tiling import ScaledTiling
-from mosaicgpu.kernels.tiling import logical, operand_buffer
+from mosaicgpu.kernels.storage import logical, operand_buffer
 
 
 def scaled_matmul(

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 import mosaicgpu as mg
 from mosaicgpu.kernels.scaled_formats import E8M0, Scaled
-from mosaicgpu.kernels.tiling import logical
+from mosaicgpu.kernels.storage import logical
 
 WARPS = 4
 MAX_BLOCKS = 8192  # Each has a flag, and a power of two of them spreads evenly over the threads that read them.

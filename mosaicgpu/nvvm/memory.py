@@ -32,7 +32,8 @@ def load(
         loaded = e.builder.load(pointer, typ=ir.VectorType(types[0], len(types)), align=_nbytes(types))
         # LLVM splits a load whose only uses are its elements, and with its vectoriser off, nothing joins them again.
         return elements(e.builder, e.frozen(loaded))
-    hint, policy = _hint(e, cache, ".nc" * read_only)
+    # Past L1 the read-only path gains nothing, and ptxas moves its loads down to their first use.
+    hint, policy = _hint(e, cache, ".nc" * (read_only and cache != "bypass_l1"))
     opcode = f"ld.{space_of(pointer)}{hint}{_vector(types)}.b{types[0].width}"
     return _issue(e, opcode, types, pointer, [policy], predicate, otherwise)
 

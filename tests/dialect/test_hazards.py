@@ -238,7 +238,7 @@ def test_a_peers_tma_needs_a_fence_before_the_cluster_meets():
 
 
 def test_the_matmuls_main_loop_has_none():
-    big = spec((4096, 4096), bf16)
+    big = spec((2048, 2048), bf16)  # One tile for each block, which is stored after the loop.
     (kernel,) = mg.compile(matmul, big, big, arch="sm_90a")
     assert outline(kernel) == "LLCMRR" + "|w~|S" * 4
 

@@ -109,7 +109,7 @@ def samples():
     yield compiled(every_kind_of_op, spec((16, 32)), spec((16, 32)))
     yield compiled(every_kind_of_copy_and_signal, *[spec((64, 64), bf16)] * 2, grid=2, cluster=2)
     yield compiled(every_kind_of_tcgen05_op, *[spec((64, 64), bf16)] * 2, grid=2, cluster=2, arch="sm_100a")
-    yield from mg.compile(matmul, spec((512, 128), bf16), spec((128, 512), bf16), arch="sm_90a")
+    yield from mg.compile(matmul, spec((4096, 4096), bf16), spec((4096, 4096), bf16), arch="sm_90a")
     with log_sizes((8, 2)):
         profiled = mg.compile(jax.vmap(mg.kernel(out_shape=spec((3,)))(with_a_region)), spec((2, 3)))
     yield from profiled

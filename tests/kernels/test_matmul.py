@@ -1,51 +1,54 @@
 import dataclasses
 import functools
-import inspect
-import itertools
 import types
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import mosaicgpu as mg
-from mosaicgpu.kernels import blackwell_matmul, hopper_matmul, matmul
-from mosaicgpu.kernels.dense import choose_tiling
+from mosaicgpu.kernels import matmul
 from mosaicgpu.runtime import devices
-from mosaicgpu.testing import assert_same
-from tests.support import ALL_FLAGS, EACH_PAIR_OF_FLAGS, bf16, f16, f32, refused, sized, small_integers, spec
-
-ORDERS = list(itertools.product([False, True], repeat=2))
-KERNELS = {"sm_90a": hopper_matmul.hopper_matmul, "sm_100a": blackwell_matmul.blackwell_matmul}
-
-
-@pytest.fixture(params=["sm_90a", pytest.param("sm_100a", marks=pytest.mark.blackwell)])
-def arch(request):
-    return request.param
-
-
-def check_exact(multiply, m, n, k, dtype=bf16, transpose_a=False, transpose_b=False):
-    a, b = small_integers((m, k), dtype), small_integers((k, n), dtype, 1)
-    result = multiply(a.T if transpose_a else a, b.T if transpose_b else b)
-    assert_same(result, (a.astype(np.float32) @ b.astype(np.float32) + 0).astype(dtype))
-
-
-@pytest.mark.parametrize(("transpose_a", "transpose_b", "ragged"), sized(EACH_PAIR_OF_FLAGS, on_card=ALL_FLAGS))
-def test_every_order_and_type(transpose_a, transpose_b, ragged, arch):
-    shape, dtype = ((131, 77, 203), f16) if ragged else ((256, 128, 128), bf16)
-    multiply = jax.jit(functools.partial(matmul, transpose_a=transpose_a, transpose_b=transpose_b, arch=arch))
-    check_exact(multiply, *shape, dtype, transpose_a, transpose_b)
-
-
-@pytest.mark.parametrize(
-    "shape", [(1, 1, 1), (1, 300, 8), (300, 1, 70), (129, 65, 65), (8, 8, 1100), (0, 8, 8), (8, 0, 8), (8, 8, 0)]
+from tests.kernels.product_support import (
+    ARCHS,
+    ORDERS,
+    assert_rounded,
+    e4m3,
+    e5m2,
+    integers,
+    stored,
+    two_device_mesh,
+    wide,
+    with_gradients,
 )
+from tests.support import ALL_FLAGS, EACH_PAIR_OF_FLAGS, bf16, f16, f32, i32, refused, sized, small_integers, spec
+
+each_arch = pytest.mark.parametrize("arch", ARCHS)
+
+
+def check_exact(m, n, k, dtype=bf16, transpose_a=False, transpose_b=False, arch=None):
+    a, b = integers((m, k), (k, n), dtype=dtype)
+    flags = {"transpose_a": transpose_a, "transpose_b": transpose_b}
+    result = matmul(stored(a, transpose_a), stored(b, transpose_b), **flags, arch=arch)
+    assert_rounded(result, a.astype(f32) @ b.astype(f32), dtype)
+
+
+@each_arch
+@pytest.mark.parametrize(("transpose_a", "transpose_b", "ragged"), sized(EACH_PAIR_OF_FLAGS, on_card=ALL_FLAGS))
+def test_every_order(transpose_a, transpose_b, ragged, arch):
+    shape, dtype = ((131, 77, 203), f16) if ragged else ((64, 128, 128), bf16)
+    check_exact(*shape, dtype, transpose_a, transpose_b, arch)
+
+
+@each_arch
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 300, 8), (300, 1, 70), (8, 8, 1100), (0, 8, 8), (8, 0, 8), (8, 8, 0)])
 def test_ragged_tiny_and_empty_shapes(shape, arch):
-    check_exact(functools.partial(matmul, arch=arch), *shape)
+    check_exact(*shape, arch=arch)
 
 
 def test_a_stride_that_rules_tma_out_is_padded():
-    check_exact(matmul, 128, 64, 255)
+    check_exact(128, 64, 255)
 
 
 def test_ragged_edges_need_no_padding():
@@ -55,50 +58,203 @@ def test_ragged_edges_need_no_padding():
     assert (pads(200), pads(201)) == (False, True)
 
 
-TILINGS = [(384, 520, 256, 4), (384, 256, 256, 2), (1160, 264, 128, 6), (640, 192, 64, 2)]
-
-
-@pytest.mark.parametrize(
-    ("sizes", "transposed"),
-    sized(list(zip(TILINGS, itertools.cycle([False, True]))), on_card=list(itertools.product(TILINGS, [False, True]))),
-    ids=str,
-)
-def test_blocks_that_work_through_many_tiles(sizes, transposed, arch):
-    """With an odd number of tile rows, the last block of a cluster lies wholly outside."""
-    m, n, width, blocks = sizes
-    tiling = dataclasses.replace(choose_tiling(m, n, blocks), n=width, stages=3, band=2)
-
-    def multiply(a, b):
-        return KERNELS[arch](a, b, spec((m, n), bf16), transposed, transposed, tiling, arch)
-
-    check_exact(multiply, m, n, 136, bf16, transposed, transposed)
-
-
+@each_arch
 @pytest.mark.parametrize("dtype", [bf16, f16])
 def test_sums_are_taken_in_float32_and_rounded_once(dtype, arch):
     random = np.random.default_rng(0)
-    a, b = (random.normal(size=shape).astype(dtype) for shape in ((64, 2048), (2048, 64)))
-    exact = a.astype(np.float64) @ b.astype(np.float64)
-    half_a_step = float(jax.numpy.finfo(dtype).eps) / 2
-    np.testing.assert_allclose(np.asarray(matmul(a, b, arch=arch), np.float64), exact, rtol=half_a_step, atol=1e-3)
+    a, b = (random.normal(size=shape).astype(dtype) for shape in ((16, 2048), (2048, 64)))
+    half_a_step = float(jnp.finfo(dtype).eps) / 2
+    np.testing.assert_allclose(wide(matmul(a, b, arch=arch)), wide(a) @ wide(b), rtol=half_a_step, atol=1e-3)
 
 
 @pytest.mark.card
-@pytest.mark.parametrize("shape", [(4096, 4096, 1024), (4000, 5000, 3000), (128, 8192, 4096), (1500, 1500, 1501)])
+@each_arch
+@pytest.mark.parametrize(
+    "shape",
+    [(4096, 4096, 1024), (4000, 5000, 3000), (128, 8192, 4096), (1500, 1500, 1501), (16, 28672, 1024), (70, 90, 70001)],
+    ids=str,
+)
 def test_large_products(shape, arch):
-    check_exact(functools.partial(matmul, arch=arch), *shape)
+    check_exact(*shape, arch=arch)
+
+
+@each_arch
+@pytest.mark.parametrize(
+    ("a_type", "b_type", "out_dtype", "result", "order"),
+    [
+        (e4m3, e5m2, None, bf16, (False, True)),
+        (jnp.int8, jnp.uint8, None, i32, (True, False)),
+        (f16, f16, e4m3, e4m3, (False, False)),
+        *sized([], on_card=[(e5m2, e4m3, f32, f32, (True, True)), (jnp.int8, jnp.int8, f16, f16, (False, True))]),
+    ],
+)
+def test_types(a_type, b_type, out_dtype, result, order, arch):
+    a, b = small_integers((37, 150), a_type), small_integers((150, 70), b_type, 1)
+    flags = dict(zip(("transpose_a", "transpose_b"), order, strict=True))
+    found = matmul(stored(a, order[0]), stored(b, order[1]), **flags, out_dtype=out_dtype, arch=arch)
+    assert_rounded(found, wide(a) @ wide(b), result)
+
+
+def test_the_highest_precision_keeps_the_bits_that_fp8_sums_lose():
+    """After a first product of 2^16, the tensor cores drop every later one, since each is under 2^-13 of the sum."""
+    a = np.ones((16, 384), e4m3)
+    a[:, :128], a[:, 0] = 0, 256
+    fast, precise = (matmul(a, a, transpose_b=True, out_dtype=f32, precision=p) for p in (None, "highest"))
+    assert (precise == 2**16 + 256).all() and (fast == 2**16).all()
+    with jax.default_matmul_precision("highest"):
+        assert (matmul(a, a, transpose_b=True, out_dtype=f32) == precise).all()
+
+
+@each_arch
+@pytest.mark.parametrize(
+    ("a_batch", "b_batch"), [((2, 1), (3,)), ((3,), ()), *sized([], on_card=[((), (5,)), ((300,), (300,))])], ids=str
+)
+def test_batches_broadcast(a_batch, b_batch, arch):
+    a, b = integers((*a_batch, 9, 24), (*b_batch, 24, 40))
+    assert_rounded(matmul(a, b, arch=arch), wide(a) @ wide(b))
+
+
+def test_an_empty_batch():
+    assert matmul(*integers((0, 1, 4, 8), (3, 8, 8))).shape == (0, 3, 4, 8)
+
+
+@each_arch
+def test_an_epilogue_with_arguments_that_broadcast_in_every_way(arch):
+    a, b, bias, gate, rest = integers((2, 19, 24), (24, 70), (70,), (2, 19, 1), (19, 70))
+
+    def epilogue(sums, bias, gate, rest, scale):
+        return jax.nn.relu(sums + bias) * gate * scale + rest
+
+    found = matmul(a, b, epilogue=epilogue, epilogue_args=(bias, gate, rest, 0.5), arch=arch)
+    assert_rounded(found, np.maximum(wide(a) @ wide(b) + wide(bias), 0) * wide(gate) / 2 + wide(rest))
+
+
+def test_an_epilogue_sees_the_unrounded_sums():
+    a, b = np.random.default_rng(0).normal(size=(2, 40, 40)).astype(bf16)
+    found = matmul(a, b, epilogue=lambda sums: jnp.sin(8 * sums), out_dtype=f32)
+    np.testing.assert_allclose(found, np.sin(8 * wide(a) @ wide(b)), atol=1e-4)
+
+
+def test_an_approximate_epilogue():
+    (a, b), multiply = integers((9, 8), (8, 16)), functools.partial(matmul, epilogue=jnp.tanh, approx=True)
+    np.testing.assert_allclose(multiply(a, b, out_dtype=f32), np.tanh(wide(a) @ wide(b)), rtol=2**-11)
+    assert "tanh.approx" in mg.compile(multiply, a, b)[0].ptx
+
+
+def test_an_epilogue_is_taken_as_it_is_at_each_call():
+    @dataclasses.dataclass
+    class Scaled:
+        factor: float
+
+        def __call__(self, sums):
+            return sums * self.factor
+
+    (a, b), scaled = integers((9, 8), (8, 16)), Scaled(2.0)
+    for scaled.factor in (2.0, 3.0):
+        assert_rounded(matmul(a, b, epilogue=scaled), wide(a) @ wide(b) * scaled.factor)
+
+
+def test_numbers_in_an_epilogue_keep_jaxs_types():
+    def scaled(a, scale):
+        return matmul(a, a, epilogue=lambda sums, scale: sums.astype(f16) * scale, epilogue_args=[scale])
+
+    a = spec((8, 8), jnp.int8)
+    with jax.enable_x64(), jax.numpy_dtype_promotion("strict"):
+        assert jax.eval_shape(lambda a: scaled(a, 0.5), a).dtype == f16
+    with jax.enable_x64():
+        assert jax.eval_shape(scaled, a, 0.5).dtype == f32  # A traced number is an array like any other.
+
+
+def test_an_epilogue_that_converts_decides_the_type():
+    a, b, scale = *integers((9, 32), (32, 16), dtype=np.int8), np.arange(16, dtype=np.float32)
+    assert_rounded(matmul(a, b, epilogue=jnp.multiply, epilogue_args=[scale]), wide(a) @ wide(b) * scale, f32)
+
+
+def test_an_epilogue_applies_to_empty_sums_too():
+    assert_rounded(matmul(*integers((3, 0), (0, 4)), epilogue=jnp.exp), np.ones((3, 4)))
+
+
+@pytest.mark.parametrize(("transpose_a", "transpose_b"), sized(ORDERS[1:3], on_card=ORDERS))
+def test_gradients_sum_over_what_was_broadcast(transpose_a, transpose_b):
+    a, b, d_out = integers((2, 1, 9, 16), (2, 16, 24), (2, 2, 9, 24))
+    multiply = functools.partial(matmul, transpose_a=transpose_a, transpose_b=transpose_b)
+    _, d_a, d_b = with_gradients(multiply)(stored(a, transpose_a), stored(b, transpose_b), d_out)
+    assert_rounded(stored(d_a, transpose_a), np.einsum("ijmn,jkn->imk", wide(d_out), wide(b))[:, None])
+    assert_rounded(stored(d_b, transpose_b), np.einsum("imk,ijmn->jkn", wide(a)[:, 0], wide(d_out)))
 
 
 @pytest.mark.parametrize(
-    ("size", "order"),
-    [*itertools.product([512, 1280], sized(ORDERS[::3], on_card=ORDERS)), *itertools.product([8192], ORDERS)],
-    ids=str,
+    ("dtype", "arch"), [(bf16, "sm_90a"), pytest.param(e4m3, "sm_100a", marks=pytest.mark.blackwell)]
 )
-def test_no_spills_and_no_serialised_wgmma(size, order, arch):
-    multiply = functools.partial(matmul, transpose_a=order[0], transpose_b=order[1])
-    (kernel,) = mg.compile(multiply, spec((size, size), bf16), spec((size, size), bf16), arch=arch)
-    assert (kernel.spill_bytes, kernel.warnings) == (0, ())
-    assert "multicast::cluster" in kernel.ptx
+def test_gradients_through_an_epilogue(dtype, arch):
+    (a, b), bias, d_out = (
+        integers((9, 16), (16, 24), dtype=dtype),
+        np.arange(24.0, dtype=f32) - 9.5,
+        np.ones((9, 24), bf16),
+    )
+
+    def layer(a, b, bias):
+        return matmul(a, b, epilogue=lambda sums, bias: jax.nn.relu(sums + bias), epilogue_args=[bias], arch=arch)
+
+    out, d_a, d_b, d_bias = with_gradients(layer)(a, b, bias, d_out)
+    before = wide(a) @ wide(b) + bias
+    assert_rounded(out, np.maximum(before, 0))
+    assert_rounded(d_a, (before > 0) @ wide(b).T, dtype)
+    assert_rounded(d_b, wide(a).T @ (before > 0), dtype)
+    assert_rounded(d_bias, (before > 0).sum(axis=0), f32)
+
+
+@pytest.mark.parametrize(("weight", "cotangent"), [(2.0**-7, 2.0**17), (2.0**10, 2.0**-27)])
+def test_a_cotangent_beyond_the_range_of_f16(weight, cotangent):
+    a, b = np.ones((8, 8), f16), np.full((8, 8), weight, f16)
+    d_a = jax.jit(jax.grad(lambda a: matmul(a, b, out_dtype=f32).sum() * cotangent))(a)
+    assert_rounded(d_a, np.full((8, 8), 8 * weight * cotangent), f16)
+
+
+def test_the_scales_of_an_integer_product_have_a_gradient():
+    a, b = integers((9, 32), (32, 16), dtype=np.int8)
+    d_scale = jax.grad(lambda scale: matmul(a, b, epilogue=jnp.multiply, epilogue_args=[scale]).sum())(np.ones(16, f32))
+    assert_rounded(d_scale, (wide(a) @ wide(b)).sum(axis=0), f32)
+
+
+def test_a_second_derivative():
+    a, b, direction = integers((8, 8), (8, 8), (8, 8))
+
+    def slope(b):
+        return (jax.grad(lambda a: matmul(a, b).sum())(a) * direction).sum()
+
+    assert_rounded(jax.jit(jax.grad(slope))(b), wide(direction).T @ np.ones((8, 8)))
+
+
+def test_vmap_nests_and_maps_any_argument():
+    a, b, bias = integers((2, 9, 16), (16, 3, 24), (2, 24))
+
+    def layer(a, b, bias):
+        return matmul(a, b, epilogue=jnp.add, epilogue_args=[bias])
+
+    found = jax.jit(jax.vmap(jax.vmap(layer, (None, 1, None)), (0, None, 0)))(a, b, bias)
+    assert_rounded(found, np.einsum("imk,kjn->ijmn", wide(a), wide(b)) + wide(bias)[:, None, None])
+
+
+def test_vmap_over_rows_makes_one_taller_product():
+    mapped = jax.make_jaxpr(jax.vmap(matmul, (0, None)))(spec((64, 16, 512), bf16), spec((512, 256), bf16))
+    assert "bf16[1,1024,256]" in str(mapped)
+
+
+def test_vmap_over_nothing():
+    assert jax.vmap(matmul)(*integers((0, 4, 8), (0, 8, 8))).shape == (0, 4, 8)
+
+
+def test_the_gradient_of_weights_that_items_and_shards_share():
+    a, b, d_out = integers((2, 2, 9, 16), (16, 24), (2, 2, 9, 24))
+    rows = jax.P("x")
+    sharded = jax.shard_map(
+        jax.vmap(matmul, (0, None)), mesh=two_device_mesh(), in_specs=(rows, jax.P()), out_specs=rows
+    )
+    out, d_a, d_b = with_gradients(sharded)(a, b, d_out)
+    assert_rounded(out, wide(a) @ wide(b))
+    assert_rounded(d_a, wide(d_out) @ wide(b).T)
+    assert_rounded(d_b, np.einsum("ijmk,ijmn->kn", wide(a), wide(d_out)))
 
 
 @pytest.mark.parametrize(
@@ -107,29 +263,50 @@ def test_no_spills_and_no_serialised_wgmma(size, order, arch):
 def test_the_card_chooses_the_kernel(capability, instruction, monkeypatch):
     card = types.SimpleNamespace(compute_capability=capability, core_count=100)
     monkeypatch.setattr(devices, "default_gpu", lambda: card)
-    jax.clear_caches()
-    try:
-        (kernel,) = mg.compile(matmul, spec((4096, 512), bf16), spec((512, 4096), bf16))
-    finally:
-        jax.clear_caches()
+    (kernel,) = mg.compile(lambda a, b: matmul(a, b), spec((4096, 512), bf16), spec((512, 4096), bf16))
     assert instruction in kernel.ptx
 
 
-@pytest.mark.parametrize("module", [hopper_matmul, blackwell_matmul])
-def test_the_kernel_is_short(module):
-    assert len(inspect.getsource(module).splitlines()) < 120
+X = spec((8, 8), bf16)
 
 
 @pytest.mark.parametrize(
-    ("a", "b", "arch", "message"),
+    ("a", "b", "options", "message"),
     [
-        (spec((8, 16), bf16), spec((8, 16), bf16), None, "inner dimensions of `matmul` differ, 16 and 8"),
-        (spec((8, 8), f32), spec((8, 8), f32), None, "a is float32"),
-        (spec((8, 8), bf16), spec((8, 8), f16), None, "both bfloat16 or both float16"),
-        (spec((2, 8, 8), bf16), spec((8, 8), bf16), None, "two matrices"),
-        (spec((8, 8), bf16), spec((8, 8), bf16), "sm_80", "no architecture 'sm_80'"),
+        (spec((8, 16), bf16), spec((8, 16), bf16), {}, "the inner dimensions are equal, not 16 and 8"),
+        (spec((8, 8), f32), spec((8, 8), f32), {}, "a is float32"),
+        (X, spec((8, 8), f16), {}, "both bfloat16, both float16"),
+        (spec((8, 8), e4m3), spec((8, 8), jnp.int8), {}, "both fp8 or both 8-bit integers"),
+        (spec((8,), bf16), X, {}, "at least two axes"),
+        (spec((2, 8, 8), bf16), spec((3, 8, 8), bf16), {}, "the batches broadcast"),
+        (spec(jax.export.symbolic_shape("m, 8"), bf16), X, {}, "only an axis that `jax.vmap` maps is symbolic"),
+        (spec((2**31, 8), bf16), X, {}, r"no axis is longer than 2\^30"),
+        (X, None, {}, "takes arrays"),
+        (X, X, {"arch": "sm_80"}, "no architecture 'sm_80'"),
+        (X, X, {"transpose_a": "no"}, "`transpose_a` of `matmul` is a bool"),
+        (X, X, {"out_dtype": jnp.int4}, "The result of `matmul` is one of float32"),
+        (X, X, {"precision": "some"}, "`precision` of `matmul`"),
+        (X, X, {"epilogue_args": [1.0]}, "what its `epilogue` takes"),
+        (X, X, {"epilogue": jnp.add, "epilogue_args": np.ones(8)}, "are a tuple"),
+        (X, X, {"epilogue": jnp.add, "epilogue_args": [np.ones(7, f32)]}, r"broadcast to the result's shape, \[8, 8\]"),
+        (X, X, {"epilogue": jnp.add, "epilogue_args": ["x"]}, r"`epilogue_args\[0\]` is of type str"),
+        (X, X, {"epilogue": jnp.add, "epilogue_args": [2**40]}, "cannot be traced"),
+        (X, X, {"epilogue": "gelu"}, "cannot be traced"),
+        (X, X, {"epilogue": lambda y, bias: y}, "cannot be traced"),
+        (X, X, {"epilogue": lambda y: y / y.shape[-1]}, "depends on the shape"),
+        (spec((2**20, 1, 8, 8), bf16), spec((2**11, 8, 8), bf16), {}, r"at most 2\^30 tiles"),
+        (X, X, {"epilogue": lambda y: y + np.arange(8.0)}, "closes over an array"),
+        (X, X, {"epilogue": lambda y: (y, y)}, "gives one array"),
+        (X, X, {"epilogue": jnp.sum}, r"of shape \[8, 8\], but gave float32\[\]"),
+        (X, X, {"epilogue": lambda y: y > 0}, "but not bool"),
+        (X, X, {"epilogue": jax.nn.softmax}, "element by element"),
     ],
 )
-def test_bad_operands_are_refused_at_the_callers_line(a, b, arch, message):
+def test_bad_arguments_are_refused_at_the_callers_line(a, b, options, message):
     with refused(message):
-        jax.eval_shape(lambda a, b: matmul(a, b, arch=arch), a, b)  # <-
+        jax.eval_shape(lambda a, b: matmul(a, b, **options), a, b)  # <-
+
+
+def test_an_epilogue_that_closes_over_a_traced_value_is_refused():
+    with refused("closes over an array"):
+        jax.eval_shape(lambda x, scale: matmul(x, x, epilogue=lambda y: y * scale), X, spec(()))  # <-

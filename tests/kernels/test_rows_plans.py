@@ -27,8 +27,8 @@ PLANS = {
     "short rows, staged ahead": ((37, 40), Plan(8, 4, 1, 8, 1, "shared", groups=2, stages=2)),
     "shifted, in a cluster": ((17, 1031), Plan(8, 32, 1, 1, 2, "shared", groups=8, stages=2)),
     "read twice": ((9, 1290), Plan(8, 64, 2, 1, 3, "nowhere", groups=4)),
-    "rows of several warps": ((5, 520), Plan(8, 64, 4, 2, 1, "registers", groups=1, store_cache="streaming")),
-    "the largest cluster": ((3, 8200), Plan(8, 64, 2, 1, 8, "registers", groups=1, load_cache="evict_first")),
+    "rows of several warps": ((5, 520), Plan(8, 64, 4, 2, 1, "registers", groups=1)),
+    "the largest cluster": ((3, 8200), Plan(8, 64, 2, 1, 8, "registers", groups=1)),
 }
 
 

@@ -1,12 +1,13 @@
 """The Blackwell kernels under mutation."""
 
-from tests.mutation import protocols
-from tests.mutation.harness import KERNEL, ROOT, Subject, exact_product, operands
+from mosaicgpu.kernels.gemm.problem import Tiling
+from tests.mutation import gemm, protocols
+from tests.mutation.harness import KERNEL, ROOT, Subject, exact_product
 from tests.mutation.outcomes import deadlock, fault, harmless, race, reported, unfenced, wrong_phase
-from tests.support import bf16, small_integers, spec
+from tests.support import bf16, small_integers
 
-LOADS = "mg.tma.load(a.at", "mg.tma.load(b.at"
-MMA, READ, RELEASE = "mg.tcgen05.mma(", "result = acc[", "accumulators.release()"
+LOADS = "mg.tma.load(a_source", "mg.tma.load(b_source"
+MMA, READ, RELEASE = "mg.tcgen05.mma(", "yield finish(sums[", "accumulators.release()"
 
 
 def _allocation(*, paired):
@@ -56,7 +57,7 @@ def _committed(name, signal, wait, *, paired):
 def library_matmul(name, *, cluster, width):
     """Each block takes three tiles through two accumulators, and each tile two steps through two stages."""
     produce, consume, fill, acquire = "operands.produce()", "operands.consume()", "accumulators.produce()", ".acquire()"
-    stage, store, paired, clash = "staged[panel % 2] =", "mg.tma.store(", cluster > 1, race(MMA, READ)
+    paired, clash = cluster > 1, race(MMA, READ)
     table = [
         *_allocation(paired=paired),
         *_matmul_exit(paired=paired),
@@ -77,17 +78,11 @@ def library_matmul(name, *, cluster, width):
         reported(RELEASE, "fence before removed", unfenced(MMA, READ)),
         *(reported(line, "fence after removed", unfenced(MMA, READ)) for line in (MMA, READ)),
         reported(READ, "tcgen05 wait removed", clash),
-        *[harmless(stage, "fence before removed", protocols.RELEASE_HAS_FENCED)] * (width > 64),
-        *protocols.staged_store(stage, store, "mg.tma.store_wait(0,", is_reused=True),
-        *protocols.reused_stage("mg.tma.store_wait(1 if", stage, [store]),
+        *[harmless(gemm.STAGE, "fence before removed", protocols.RELEASE_HAS_FENCED)] * (width > 64),
+        *gemm.panel_stores(),
     ]
-
-    def call(module, a, b):
-        tiling = module["Tiling"](m=128, n=width, k=16, stages=2, cluster=cluster, band=8, blocks=cluster)
-        return module["blackwell_matmul"](a, b, spec((len(a), b.shape[1]), bf16), False, False, tiling, "sm_100a")
-
-    path = ROOT / "mosaicgpu/kernels/blackwell_matmul.py"
-    return Subject(name, path, call, operands(128 * cluster, 3 * width, 32), exact_product, table)
+    tiling = Tiling(m=128, n=width, k=16, stages=2, cluster=cluster, band=8, blocks=cluster)
+    return gemm.subject(name, "blackwell", tiling, (128 * cluster, 3 * width, 32), table)
 
 
 def example_fold():

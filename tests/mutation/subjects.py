@@ -4,39 +4,46 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.mutation import attention_subjects, blackwell_subjects, protocols, row_subjects
+from mosaicgpu.kernels.gemm.problem import Tiling
+from tests.mutation import attention_subjects, blackwell_subjects, gemm, protocols, row_subjects
 from tests.mutation.harness import KERNEL, ROOT, Subject, exact_product, operands
 from tests.mutation.outcomes import deadlock, fault, harmless, miscounted, race, reported, wrong_phase
-from tests.support import bf16, small_integers, spec
+from tests.support import small_integers
+
+AT_EXIT = "cluster sync at exit removed | cluster wait at exit removed | cluster arrive at exit relaxed"
 
 
 def library_matmul(name, *, cluster, width):
-    """Each block takes two tiles of two steps each, through two stages."""
-    produce, loads = "with operands.produce()", ("mg.tma.load(a.at", "mg.tma.load(b.at")
-    acquire, mma, releases = "operands.acquire()", "mg.wgmma.mma(", ("(operands.release)", "operands.release()")
-    reuse, stage, store = "mg.tma.store_wait(1 if", "staged[panel % 2] =", "mg.tma.store("
-    first_uses = produce, acquire, *loads
+    """Each block takes two tiles of three steps each, through two stages."""
+    produce, loads = "with operands.produce()", ("mg.tma.load(a_source", "mg.tma.load(b_source")
+    acquire, mma, releases = (
+        "operands.acquire()",
+        "mg.wgmma.mma(",
+        ("(operands.release)", "operands.release()\nreturn acc"),
+    )
+    waits = {"mg.wgmma.wait(1)": loads, "mg.wgmma.wait(0)\noperands": [*loads, "return sums.astype("]}
+    first_uses, stagger, drain = (produce, acquire, *loads), "mg.cond(consumer == 0", "operands.drain()"
+    draining = [
+        harmless(drain, "wait removed | wait relaxed", protocols.LATER_SLOT_ORDERS),
+        reported(drain, "#2 wait removed | #2 wait relaxed", race(releases[1], KERNEL)),
+        reported(drain, "*wait with the other parity", wrong_phase(drain)),
+    ]
     table = [
-        *(
-            protocols.cluster_set_up(KERNEL, first_uses, remote_accesses=releases)
-            if cluster > 1
-            else protocols.block_set_up(KERNEL, first_uses)
-        ),
+        *(protocols.cluster_set_up if cluster > 1 else protocols.block_set_up)(KERNEL, first_uses),
         *protocols.ring_producer(produce, loads, [acquire], [mma]),
         *protocols.ring_consumer(
             KERNEL, "operands", produce=produce, loads=loads, acquire=acquire, reads=[mma], releases=releases
         ),
-        *protocols.product(mma, {"mg.wgmma.wait(1)": loads, "mg.wgmma.wait(0)": [*loads, "acc.read()"]}),
-        *protocols.staged_store(stage, store, "mg.tma.store_wait(0,", is_reused=True),
-        *protocols.reused_stage(reuse, stage, [store]),
+        *protocols.product(mma, waits),
+        *gemm.panel_stores(),
+        reported(stagger, "bar.sync removed", wrong_phase(stagger)),
+        harmless(stagger, "bar.sync as an arrival", protocols.ONLY_FOR_SPEED),
+        reported(stagger, "bar.arrive removed", deadlock(stagger)),
+        reported(stagger, "* for one warp fewer", miscounted(stagger)),
+        *(draining if cluster > 1 else []),
     ]
-
-    def call(module, a, b):
-        tiling = module["Tiling"](m=128, n=width, k=16, stages=2, cluster=cluster, band=8, blocks=cluster)
-        return module["hopper_matmul"](a, b, spec((len(a), b.shape[1]), bf16), False, False, tiling, None)
-
-    path = ROOT / "mosaicgpu/kernels/hopper_matmul.py"
-    return Subject(name, path, call, operands(128 * cluster, 2 * width, 32), exact_product, table)
+    tiling = Tiling(m=128, n=width, k=16, stages=2, cluster=cluster, band=8, blocks=cluster)
+    return gemm.subject(name, "hopper", tiling, (128 * cluster, 2 * width, 48), table)
 
 
 def example_matmul():
@@ -93,7 +100,8 @@ def relay():
         return reported(line, f"{prefix}bar.sync *", *reports, wrong_phase(line), miscounted(line))
 
     table = [
-        *protocols.cluster_set_up(KERNEL, (send, signal, receive), remote_accesses=()),
+        *protocols.cluster_set_up(KERNEL, (send, signal, receive)),
+        harmless(KERNEL, AT_EXIT, protocols.RECEIVER_WAITS),
         *protocols.barrier_set_up(KERNEL, "delivered", [signal], receive),
         reported(fetch, "cp.async commit removed", *unfetched),
         reported("mg.cp_async.wait()", "cp.async wait *", *unfetched),

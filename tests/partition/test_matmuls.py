@@ -12,7 +12,7 @@ import mosaicgpu as mg
 from benchmarks.partition import split_matmul
 from examples.partitioned_matmul import blocked, matmul, window
 from mosaicgpu.dialect.text.parser import parse
-from mosaicgpu.kernels.tiling import Tiling
+from mosaicgpu.kernels.gemm.problem import Tiling
 from mosaicgpu.testing import assert_same
 from tests.partition.support import multiplied, ops, role_bodies, run_and_parse
 from tests.support import bf16, examples, f16, product, small_integers, spec
@@ -70,6 +70,7 @@ def test_the_benchmarks_kernel():
     a, b = operands(400, 136, 136, bf16)
     function = functools.partial(split_matmul, tiling=Tiling(128, 128, 64, stages=2, cluster=2, band=8, blocks=2))
     assert_same(function(a, b), product(a, b, bf16))
+    assert_same(function(a, b, by_hand=True), product(a, b, bf16))
     assert not ops(parse(mg.compile(function, a, b)[0].dialect), "named_barrier")
 
 

@@ -13,7 +13,7 @@ from mosaicgpu.kernels.arguments import Arrays, static_flag, static_number
 from mosaicgpu.kernels.flash.problem import ARCH, DEPTHS, ROWS, Options
 from mosaicgpu.kernels.flash.transformations import attend
 from mosaicgpu.kernels.padding import with_aligned_rows
-from mosaicgpu.kernels.sharding import resharded, whole_and_alike
+from mosaicgpu.kernels.sharding import resharded, spec_of, whole_and_alike
 
 SCALES = 2.0**-100, 2.0**100  # Between these, the kernels' float32 holds a scale well.
 
@@ -59,11 +59,10 @@ def _check_operands(q: Any, k: Any, v: Any) -> None:
 
 @functools.partial(jax.jit, static_argnums=3, inline=True)
 def _attention(q: jax.Array, k: jax.Array, v: jax.Array, options: Options) -> jax.Array:
-    spec, (q, k, v) = jax.typeof(q).sharding.spec, whole_and_alike(q, k, v)
-    return resharded(_in_any_form(q, k, v, options), spec)
+    return resharded(_in_any_form(*whole_and_alike(q, k, v), options=options), spec_of(q), q)
 
 
-def _in_any_form(q: jax.Array, k: jax.Array, v: jax.Array, options: Options) -> jax.Array:
+def _in_any_form(q: jax.Array, k: jax.Array, v: jax.Array, *, options: Options) -> jax.Array:
     shape = q.shape
     if not q.size or not k.size:
         return jnp.zeros_like(q)

@@ -16,7 +16,8 @@ import numpy as np
 
 import mosaicgpu as mg
 from mosaicgpu.kernels.flash.problem import ROWS, Problem
-from mosaicgpu.kernels.flash.schedule import Schedule, least
+from mosaicgpu.kernels.flash.schedule import Schedule
+from mosaicgpu.kernels.orders import least
 
 K_STEP = 16  # Of a product. The keys of a forward step are the K of one.
 SHARED_BYTES = 226 * 1024  # What barriers leave.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import mosaicgpu as mg
+from mosaicgpu.kernels.orders import least, mirrored
 
 L2_BYTES = 24 << 20  # An H100's L2 has two halves, and each keeps its own copy of what its multiprocessors read.
 MOST_SECTION_HEADS = 32
@@ -46,17 +47,17 @@ class Schedule:
 
     def rounds(self, block: Any) -> Any:
         whole, rest = divmod(self.size, self.blocks)
-        return whole + (_mirrored(block, self.blocks, whole) < rest)
+        return whole + (mirrored(block, self.blocks, whole) < rest)
 
     def task(self, block: Any, round_: Any) -> tuple[Any, Any]:
         """A head, and the rank of one of its tiles."""
-        index = round_ * self.blocks + _mirrored(block, self.blocks, round_)
+        index = round_ * self.blocks + mirrored(block, self.blocks, round_)
         section, within = divmod(index, self.section * self.tiles)
         first = section * self.section
         heads = least(self.heads - first, self.section) if self.heads % self.section else self.section
         rank, head = divmod(within, heads)
         later_sections = (self.heads - 1) // self.section - section
-        return first + head, _mirrored(rank, self.tiles, later_sections) if self.alternates else rank
+        return first + head, mirrored(rank, self.tiles, later_sections) if self.alternates else rank
 
     def for_each(self, body: Callable[..., Any], *carry: Any) -> Any:
         """In a kernel, runs `body(head, rank, *carry)` for each of the block's tasks. It returns any new carry."""
@@ -66,15 +67,6 @@ class Schedule:
     def duration(self, costs: np.ndarray) -> float:
         """The time of the block that ends last."""
         round_, seat = np.divmod(np.arange(min(self.size, MANY_ROUNDS * self.blocks)), self.blocks)
-        block = _mirrored(seat, self.blocks, round_)
+        block = mirrored(seat, self.blocks, round_)
         loads = np.bincount(block, costs[self.task(block, round_)[1]])
         return float(loads.max() / loads.sum() * costs.sum() * self.heads)
-
-
-def least(a: Any, b: Any) -> Any:
-    """The same arithmetic plans a call on arrays, and steers its kernel on run-time scalars."""
-    return mg.minimum(a, b) if isinstance(a, mg.Value) or isinstance(b, mg.Value) else np.minimum(a, b)
-
-
-def _mirrored(index: Any, count: int, times: Any) -> Any:
-    return index + times % 2 * (count - 1 - 2 * index)

@@ -14,6 +14,7 @@ from mosaicgpu.kernels.flash.backward import backward
 from mosaicgpu.kernels.flash.forward import forward
 from mosaicgpu.kernels.flash.plans import plan_backward, plan_forward
 from mosaicgpu.kernels.flash.problem import Options, Problem
+from mosaicgpu.kernels.mapping import with_vmap_rule
 
 Arrays = tuple[jax.Array, ...]
 
@@ -43,21 +44,14 @@ def _run_pass(
     def plain(q: jax.Array, k: jax.Array, *others: jax.Array) -> Arrays:
         return tuple(launch(q, k, *others, plan(Problem.of(q, k, options))))
 
-    joining = jax.custom_batching.custom_vmap(plain)
+    def as_one_call(itself: Callable[..., Arrays], items: int, is_mapped: list[bool], *arrays: jax.Array) -> Arrays:
+        if list(is_mapped) == [True, False, False]:
+            return _items_as_heads(itself, *arrays)
+        # Each operand that is copied here is as large as a result, or as another that is mapped.
+        whole = (x if m else jax.lax.broadcast(x, (items,)) for x, m in zip(arrays, is_mapped, strict=True))
+        return tuple(x.reshape(items, -1, *x.shape[1:]) for x in itself(*(jax.lax.collapse(x, 0, 2) for x in whole)))
 
-    @joining.def_vmap
-    def _(items: Any, is_mapped: list[bool], *arrays: jax.Array) -> tuple[Arrays, tuple[bool, ...]]:
-        if jax.export.is_symbolic_dim(items) or not items:
-            results = jax.vmap(plain, tuple(0 if mapped else None for mapped in is_mapped))(*arrays)
-        elif list(is_mapped) == [True, False, False]:
-            results = _items_as_heads(joining, *arrays)
-        else:  # Each operand that is copied here is as large as a result, or as another that is mapped.
-            whole = (x if m else jax.lax.broadcast(x, (items,)) for x, m in zip(arrays, is_mapped, strict=True))
-            joined = joining(*(jax.lax.collapse(x, 0, 2) for x in whole))
-            results = tuple(x.reshape(items, -1, *x.shape[1:]) for x in joined)
-        return results, (True,) * len(results)
-
-    last_derivative = jax.custom_jvp(joining)
+    last_derivative = jax.custom_jvp(with_vmap_rule(plain, as_one_call))
     last_derivative.defjvp(_refuse_derivative)
     return last_derivative(*arrays)
 

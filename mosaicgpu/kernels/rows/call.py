@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import mosaicgpu as mg
 from mosaicgpu.kernels.arguments import Arrays, static_number
 from mosaicgpu.kernels.rows.transformations import Card, norm_rows, softmax_rows
-from mosaicgpu.kernels.sharding import resharded, whole_and_alike
+from mosaicgpu.kernels.sharding import resharded, spec_of, whole_and_alike
 
 DTYPES = jnp.bfloat16, jnp.float16, jnp.float32
 
@@ -47,15 +47,15 @@ def _checked(function: str, **named: Any) -> Arrays:
 
 
 def _card(arch: str | None) -> Card:
-    return Card(arch, mg.multiprocessor_count(arch))
+    return Card(mg.resolve_arch(arch), mg.multiprocessor_count(arch))
 
 
 @functools.partial(jax.jit, static_argnums=1, inline=True)
 def _softmax(x: jax.Array, card: Card) -> jax.Array:
-    return resharded(softmax_rows(*whole_and_alike(x), card), jax.typeof(x).sharding.spec) if x.size else x
+    return resharded(softmax_rows(*whole_and_alike(x), card), spec_of(x), x) if x.size else x
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3), inline=True)
 def _rms_norm(x: jax.Array, weight: jax.Array, eps: float, card: Card) -> jax.Array:
     arrays = whole_and_alike(x, weight, weight.astype(jnp.float32))
-    return resharded(norm_rows(*arrays, eps, card) if x.size else arrays[0], jax.typeof(x).sharding.spec)
+    return resharded(norm_rows(*arrays, eps, card) if x.size else arrays[0], spec_of(x), x)

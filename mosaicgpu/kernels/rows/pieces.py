@@ -41,15 +41,15 @@ class Piece:
 
     def load(self, array: mg.Ref, row: mg.Value, fill: float) -> mg.Value:
         source = self.locate(array, row, self.plan.rows)
-        return self._load(source, self.plan.rows, self._mask(array, row), fill, self.plan.load_cache)
+        return self._load(source, self.plan.rows, self._mask(array, row), fill)
 
-    def load_one_row(self, array: mg.Ref, row: mg.Value) -> mg.Value:
-        return self._load(self.locate(array, row, 1), 1, self.inside, 0)
+    def load_one_row(self, array: mg.Ref, row: mg.Value, cache: str | None) -> mg.Value:
+        return self._load(self.locate(array, row, 1), 1, self.inside, 0, cache)
 
     def store(self, array: mg.Ref, row: mg.Value, value: mg.Value) -> None:
         target = self.locate(array, row, self.plan.rows)
         mask = self._mask_for(target, self.plan.rows, self._mask(array, row))
-        target.store(value.reshape(target.shape), mask=mask, cache=self.plan.store_cache)
+        target.store(value.reshape(target.shape), mask=mask)
 
     def start_copy(self, array: mg.Ref, row: mg.Value, held: mg.Ref) -> None:
         """To flat shared memory, in the present commit group."""

@@ -21,8 +21,8 @@ LINE_BYTES = 128  # A request is cheapest where each row's threads cover whole l
 FEWEST_WARPS = 4
 THREAD_ELEMENTS = 32  # Of all operands, in registers. More would leave few warps resident.
 MOST_IN_REGISTERS = 8192  # Elements of a block. Registers hold them as float32, and shared memory as they come.
-BLOCK_BYTES = SHARED_BYTES // 4  # With four blocks resident, some are always loading.
-THREAD_BYTES = 224  # The most in shared memory, so a thread has over half of this.
+BLOCK_BYTES = SHARED_BYTES // 3  # With three blocks resident, one is always loading.
+THREAD_BYTES = 288  # The most in shared memory, so a thread has over half of this.
 SMALLEST_PART = 2048  # Elements. A smaller one saves less time than the cluster's barrier takes.
 
 # For an op that sums columns, which a thread does in registers.
@@ -57,9 +57,6 @@ class Plan:
     holding: Holding  # Where a row stays while it is reduced.
     groups: int | None = None  # If so, this many sets of blocks take the tiles in turn.
     stages: int = 1  # The tiles that a block has in shared memory: its present one, and those that it is fetching.
-    batch: int = 2  # The vectors that a thread takes from shared memory at a time.
-    load_cache: str | None = None
-    store_cache: str | None = None
 
     def vectors(self, length: int) -> int:
         """Of each thread, in each of its rows."""

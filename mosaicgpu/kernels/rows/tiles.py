@@ -12,6 +12,9 @@ from mosaicgpu.kernels.rows.ops import Inputs, RowOp, Summary
 from mosaicgpu.kernels.rows.pieces import Piece, first_row, pieces_of, rows_inside
 from mosaicgpu.kernels.rows.plans import Plan
 
+BATCH = 2  # The vectors that a thread takes from shared memory at a time.
+EARLY_WEIGHT_BYTES = 128  # What a thread loads of the weight while shared memory fills.
+
 
 class Sources(NamedTuple):
     """Arrays outside a kernel, and refs inside it."""
@@ -34,6 +37,10 @@ class Tile:
             self._held += [[slot.at[piece, i] for i in range(op.operands)] for piece in range(slot.shape[0])]
         for piece in self._pieces[len(self._held) :]:
             self._held.append([piece.load(x, self._row, op.fill) for x in sources.operands])
+        # The weight of a long row comes from L2, and ptxas would leave the second pass waiting for each load in turn.
+        is_waiting = slot is not None and not op.sums_columns
+        early = EARLY_WEIGHT_BYTES // (plan.vector * self._weights[0].dtype.itemsize) if self._weights else 0
+        self._early_weights = [self._load_weights(piece, "bypass_l1") for piece in self._pieces[: early * is_waiting]]
 
     def summarise(self, summary: Summary) -> Summary:
         """Each thread's own."""
@@ -52,14 +59,18 @@ class Tile:
         return terms
 
     def _batches(self) -> Iterator[list[tuple[Piece, Inputs]]]:
-        pairs = list(zip(self._pieces, self._held, strict=True))
-        size = self._plan.batch if self._plan.holding == "shared" else len(pairs)
-        for first in range(0, len(pairs), size):
-            yield [(piece, self._inputs(piece, held)) for piece, held in pairs[first : first + size]]
+        numbers = range(len(self._pieces))
+        size = BATCH if self._plan.holding == "shared" else len(numbers)
+        for first in numbers[::size]:
+            yield [(self._pieces[number], self._inputs(number)) for number in numbers[first : first + size]]
 
-    def _inputs(self, piece: Piece, held: Sequence[mg.Value | mg.Ref]) -> Inputs:
-        operands = [x if isinstance(x, mg.Value) else piece.load_copy(x, self._op.fill) for x in held]
-        weights = [piece.load_one_row(weight, self._row % weight.shape[0]) for weight in self._weights]
+    def _load_weights(self, piece: Piece, cache: str | None = None) -> list[mg.Value]:
+        return [piece.load_one_row(weight, self._row % weight.shape[0], cache) for weight in self._weights]
+
+    def _inputs(self, number: int) -> Inputs:
+        piece = self._pieces[number]
+        operands = [x if isinstance(x, mg.Value) else piece.load_copy(x, self._op.fill) for x in self._held[number]]
+        weights = self._early_weights[number] if number < len(self._early_weights) else self._load_weights(piece)
         if self._plan.groups:  # Or LLVM would widen them before the loop, into twice the registers.
             weights = mg.optimization_barrier(weights)
         return [x.astype(jnp.float32) for x in (*operands, *weights)]
