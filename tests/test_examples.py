@@ -20,7 +20,7 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_example(example, capsys):
     runpy.run_path(str(example), run_name="__main__")
-    assert "agrees with NumPy" in capsys.readouterr().out
+    assert re.search("agrees with (NumPy|plain JAX)", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
