@@ -6,11 +6,24 @@ import sys
 
 import jax
 
-from benchmarks import attention, bandwidth, blocks, cold_start, launch, matmul, partition, scaled, scaling, simulator
+from benchmarks import (
+    attention,
+    bandwidth,
+    blocks,
+    cold_start,
+    launch,
+    matmul,
+    partition,
+    rows,
+    scaled,
+    scaling,
+    simulator,
+)
 from benchmarks.report import WrongResult
 
 BENCHMARKS = {
     "matmul": matmul.run,
+    "rows": rows.run,
     "scaled": scaled.run,
     "partition": partition.run,
     "attention": attention.run,

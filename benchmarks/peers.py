@@ -9,6 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+RAGGED_CONFIGS = (128, 128, 4, 8), (128, 128, 6, 2), (192, 128, 4, 8)
+
 
 def pallas_matmul() -> Callable[[jax.Array, jax.Array], jax.Array]:
     """Pallas's Hopper matmul, in one fixed configuration: the same 128x256x64 block tile and cluster as ours."""
@@ -17,6 +19,17 @@ def pallas_matmul() -> Callable[[jax.Array, jax.Array], jax.Array]:
     axis = pallas.MatmulDimension
     config = pallas.TuningConfig(128, 128, 64, 4, grid_tile_width=8, wg_dimension=axis.N, cluster_dimension=axis.M)
     return lambda a, b: pallas.matmul(a, b, None, config)
+
+
+def pallas_ragged_dots() -> dict[str, Callable[..., jax.Array]]:
+    """Pallas's Hopper ragged_dot, in three of its fastest configurations on the benchmark's shape."""
+    from jax.experimental.pallas.ops.gpu import ragged_dot_mgpu as pallas
+
+    def configured(block_m: int, block_n: int, steps: int, band: int) -> Callable[..., jax.Array]:
+        sizes: dict[str, Any] = {"block_m": block_m, "block_n": block_n, "block_k": 64, "grid_block_n": band}
+        return lambda x, w, groups: pallas.ragged_dot(x, w, group_sizes=groups, max_concurrent_steps=steps, **sizes)
+
+    return {f"Pallas {config}": configured(*config) for config in RAGGED_CONFIGS}
 
 
 def pallas_attentions(depth: int, is_causal: bool) -> dict[str, Callable[..., jax.Array]]:
@@ -28,7 +41,7 @@ def pallas_attentions(depth: int, is_causal: bool) -> dict[str, Callable[..., ja
 
 
 def interpreted_pallas_matmul(
-    *, producer: bool, bn: int = 256, stages: int = 3
+    *, producer: bool, bm: int = 128, bn: int = 256, stages: int = 3
 ) -> Callable[[jax.Array, jax.Array], jax.Array]:
     """A Pallas kernel for GPU interpret mode with race detection, by default with the tiles of examples/matmul.py.
 
@@ -39,7 +52,7 @@ def interpreted_pallas_matmul(
     from jax.experimental import pallas as pl
     from jax.experimental.pallas import mosaic_gpu as plgpu
 
-    bm, bk = 128, 64
+    bk = 64
 
     def gemm(a: Any, b: Any, out: Any, a_ring: Any, b_ring: Any, staged: Any, full: Any, empty: Any) -> None:
         rows, cols = pl.ds(jax.lax.axis_index("m") * bm, bm), pl.ds(jax.lax.axis_index("n") * bn, bn)

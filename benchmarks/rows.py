@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 
 from benchmarks.report import OURS, print_row, require
-from benchmarks.rotation import Operands, on_each, seconds_for_each
+from benchmarks.rotation import Operands, Rotation
 from mosaicgpu.kernels import rms_norm, softmax
 from mosaicgpu.tools.timing import normal, rounding_error
 
 ARRAY_BYTES = 2**28
-SETS, ROUNDS = 4, 3
+ROUNDS = 5
 FLOAT32_ERROR = 1e-5  # Of long sums and of exponentials, on either side.
 CASES = (  # The type, the length, and whether to time the backward pass too.
     (jnp.bfloat16, 128, False),
@@ -57,34 +57,37 @@ def _with_gradients(function: Function, *arrays: jax.Array) -> Operands:
     return out, *pull_back(arrays[-1])
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _operands(seed: int, length: int, dtype: Any) -> Operands:
-    rows = ARRAY_BYTES // jnp.dtype(dtype).itemsize // length
-    return normal(seed, (rows, length), dtype), normal(seed + 100, (length,), dtype)
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _operands(length: int, dtype: Any, has_weight: bool, has_dy: bool, seed: int) -> Operands:
+    shape = ARRAY_BYTES // jnp.dtype(dtype).itemsize // length, length
+    shapes = [shape] + [shape[1:]] * has_weight + [shape] * has_dy
+    return tuple(normal(3 * seed + i, each, dtype) for i, each in enumerate(shapes))
 
 
-def _compare(title: str, ours: Function, xlas: Function, copy: Function, sets: list[Operands], passes: int) -> None:
+def _compare(title: str, ours: Function, xlas: Function, make: Callable[[int], Operands], passes: int) -> None:
     """The op must read or write `passes` arrays the size of x. The copy's time is scaled to as many."""
-    contenders: dict[str, Function] = {OURS: jax.jit(on_each(ours)), "copy": copy, "XLA": jax.jit(on_each(xlas))}
-    results = (jax.tree.leaves(contenders[name](sets)[0]) for name in (OURS, "XLA"))
+    rotation = Rotation(make, passes * ARRAY_BYTES / 2e12)
+    # XLA copies odd shapes with a slower kernel of its own, so the copy has flat arrays.
+    flat = [_operands(ARRAY_BYTES // 4, jnp.float32, False, False, seed) for seed in range(len(rotation.sets))]
+    copy = rotation.from_host(jnp.copy)
+    programs = {OURS: rotation.compiled(ours), "copy": lambda _: copy(flat), "XLA": rotation.compiled(xlas)}
+    results = (jax.tree.leaves(programs[name](rotation.sets)[0]) for name in (OURS, "XLA"))
     for found, expected in zip(*results, strict=True):
         # Both sides are rounded, and the gradient of softmax is that of its rounded result.
         off, bound = float(error(found, expected)), rounding_error(found.dtype) * (1 if passes == 2 else 3)
         require(off <= bound + FLOAT32_ERROR, f"{title}: {OURS} is off by {off}")
-    seconds = seconds_for_each(contenders, sets, ROUNDS)
-    seconds["copy"] *= passes / 2
-    print_row(title, seconds, lambda t: f"{passes * sets[0][0].nbytes / t / 1e9:.0f}")
+    seconds = rotation.seconds(programs, ROUNDS)
+    seconds["copy"] *= passes / 2 * rotation.sets[0][0].nbytes / ARRAY_BYTES
+    print_row(title, seconds, lambda t: f"{passes * rotation.sets[0][0].nbytes / t / 1e9:.0f}")
 
 
 def run() -> None:
     print("rows, in GB/s that must be read and written")
-    copy = jax.jit(on_each(lambda x, *_: jnp.copy(x)))
     for dtype, length, with_backward in CASES:
-        sets = [_operands(seed, length, dtype) for seed in range(SETS)]
         case = f"{'f32' if dtype is jnp.float32 else 'bf16'} {length}"
-        for name, count, ours, xlas in (("softmax", 1, softmax, xla_softmax), ("rms_norm", 2, rms_norm, xla_rms_norm)):
-            _compare(f"{name} {case}", ours, xlas, copy, [each[:count] for each in sets], passes=2)
-            if with_backward:  # Each set's dy is another's x.
-                with_dy = [(*each[:count], sets[i - 1][0]) for i, each in enumerate(sets)]
+        for ours, xlas in ((softmax, xla_softmax), (rms_norm, xla_rms_norm)):
+            title, make = f"{ours.__name__} {case}", functools.partial(_operands, length, dtype, ours is rms_norm)
+            _compare(title, ours, xlas, functools.partial(make, False), passes=2)
+            if with_backward:
                 our_passes, xlas_passes = (functools.partial(_with_gradients, each) for each in (ours, xlas))
-                _compare(f"{name} {case}, grad", our_passes, xlas_passes, copy, with_dy, passes=5)
+                _compare(f"{title}, grad", our_passes, xlas_passes, functools.partial(make, True), passes=5)

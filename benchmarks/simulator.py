@@ -35,7 +35,7 @@ KERNELS: dict[str, Maker] = {
 PEERS: dict[str, Maker] = {
     "Pallas, one warpgroup": lambda: interpreted_pallas_matmul(producer=False),
     "Pallas, with a producer": lambda: interpreted_pallas_matmul(producer=True),
-    "Pallas, the library's tiles": lambda: interpreted_pallas_matmul(producer=False, bn=64, stages=8),
+    "Pallas, the library's tiles": lambda: interpreted_pallas_matmul(producer=False, bm=64, bn=128, stages=8),
 }
 # The fastest form of Pallas that takes as many steps as each kernel.
 LIKE = {"mg.kernels.matmul": "Pallas, the library's tiles", "examples/matmul.py": "Pallas, one warpgroup"}
