@@ -1,7 +1,11 @@
 """What the library's matmuls for both architectures have in common."""
 
+import dataclasses
+from unittest import mock
+
 import numpy as np
 
+from mosaicgpu.kernels.gemm import hopper, overlap
 from mosaicgpu.kernels.gemm.problem import Problem
 from mosaicgpu.kernels.gemm.results import Epilogue
 from mosaicgpu.kernels.gemm.work import DenseWork
@@ -21,6 +25,16 @@ def subject(name, file, tiling, shape, table):
 
     helpers = GEMM / "results.py", GEMM / "overlap.py"
     return Subject(name, GEMM / f"{file}.py", call, operands(*shape), exact_product, table, helpers=helpers)
+
+
+def from_its_stores(hopper_subject):
+    """With `results.py` as the file that a test may change."""
+
+    def call(module, a, b):
+        with mock.patch.object(overlap, "PanelStores", module["PanelStores"]):
+            return hopper_subject.call(vars(hopper), a, b)
+
+    return dataclasses.replace(hopper_subject, path=GEMM / "results.py", call=call, helpers=())
 
 
 def panel_stores():

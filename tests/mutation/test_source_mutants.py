@@ -5,11 +5,13 @@ import re
 
 import pytest
 
+from tests.mutation import gemm
 from tests.mutation.outcomes import deadlock, fault, race, unfenced, wrong_phase
 from tests.mutation.subjects import SUBJECTS
 
 LOAD_A, LOAD_B, MMA, STORE = "mg.tma.load(a.at", "mg.tma.load(b.at", "mg.wgmma.mma(", "mg.tma.store("
 REFILLED = [race(LOAD_A, MMA), race(LOAD_B, MMA)]
+LIBRARY_REFILLED = [race(f"mg.tma.load({operand}_source", MMA) for operand in "ab"]
 
 
 def swap(first, second):
@@ -42,15 +44,17 @@ MISTAKES = {
         ),
     },
     "library_multicast": {
-        "the release comes before the wait": (swap("mg.wgmma.wait(1)", "mg.when(depth > 0)"), REFILLED),
+        "the release comes before the wait": (swap("mg.wgmma.wait(1)", "mg.when(step > 0)"), LIBRARY_REFILLED),
         "a slot is freed in the step that reads it": (
-            (r"mg.when\(depth > 0\)\(operands.release\)([\s\S]*)operands.release\(\)", r"operands.release()\1"),
-            REFILLED,
+            (r"mg.when\(step > 0\)\(operands.release\)([\s\S]*?)operands.release\(\)", r"operands.release()\1"),
+            LIBRARY_REFILLED,
         ),
-        "both panels use one buffer": (change("panel % 2", "0"), [race("staged[0] =", STORE)]),
     },
-    "library_one_panel": {
-        "the last store runs on": (change("1 if tile.n > width else 0", "1"), [race("staged[panel % 2] =", STORE)]),
+    "library_multicast's stores": {
+        "both panels use one buffer": (change("at[number % 2]", "at[0]"), [race(gemm.STAGE, gemm.STORE)]),
+    },
+    "library_one_panel's stores": {
+        "the last store runs on": (change("0 if follows_same_buffer else 1", "1"), [race(gemm.STAGE, gemm.STORE)]),
     },
     "attention": {
         "the wait for the queries comes after their product": (
@@ -104,7 +108,7 @@ MISTAKES = {
             [deadlock("accumulators.produce")],
         ),
         "the first step adds to what was there": (
-            change("accumulate=depth > 0", "accumulate=True"),
+            change("accumulate=step > 0", "accumulate=True"),
             [fault("^uninitialised read", "mg.tcgen05.mma(")],
         ),
     },
@@ -125,10 +129,13 @@ MISTAKES = {
         ),
     },
 }
+BY_NAME = {subject.name: subject for subject in SUBJECTS}
+BY_NAME |= {
+    f"{name}'s stores": gemm.from_its_stores(BY_NAME[name]) for name in ("library_multicast", "library_one_panel")
+}
 CASES = [
-    pytest.param(subject, *case, id=f"{subject.name}: {mistake}")
+    pytest.param(BY_NAME[name], *case, id=f"{name}: {mistake}")
     for name, mistakes in MISTAKES.items()
-    for subject in [{subject.name: subject for subject in SUBJECTS}[name]]
     for mistake, case in mistakes.items()
 ]
 
