@@ -98,7 +98,7 @@ def _epilogue(m: int, n: int, k: int, approx: bool) -> None:
     title = f"{m}x{n}x{k} bias, GELU{', approx' * approx}"
     rotation = _rotation((m, k), (k, n), BF16, 2 * m * n * k, normal(9, (n,), BF16))
     programs = {
-        OURS: _ours(lambda a, b, bias: ours(a, b, epilogue_args=[bias]), rotation, title),
+        OURS: rotation.compiled(lambda a, b, bias: ours(a, b, epilogue_args=[bias])),
         "cuBLAS": _cublas(lambda a, b, bias: activate(a @ b, bias), rotation),
     }
     found, theirs = (program(rotation.sets)[0].astype(jnp.float32) for program in programs.values())
