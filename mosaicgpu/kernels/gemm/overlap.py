@@ -55,7 +55,8 @@ def multiply_and_store(
     def one_tile_late(task: Task, owed: mg.Value, values: list[mg.Value], place: Place) -> tuple[Any, ...]:
         store = functools.partial(store_one, values, place)
         sums = sums_of(task, lambda step: mg.when(step < owed)(lambda: store(step)))
-        mg.loop(task.steps, owed)(store)
+        if isinstance(task.steps, mg.Value) or task.steps < len(values):
+            mg.loop(task.steps, owed)(store)
         place = task.place.moved(*corner)
         return len(values), list(stores.finished(sums, finish, place)), place
 
