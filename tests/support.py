@@ -6,6 +6,9 @@ import linecache
 import math
 import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +49,16 @@ def examples(count, on_card=None):
     """How many cases a property test draws. MOSAICGPU_EXAMPLES multiplies it, for a longer run."""
     count = sized(count, on_card=on_card or count)
     return settings(max_examples=count * int(os.environ.get("MOSAICGPU_EXAMPLES", "1")))
+
+
+def python(code, *arguments):
+    """Runs it in a new process, and gives the words that it prints."""
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
 
 
 def fetch(source, destination, **options):

@@ -20,7 +20,7 @@ from tests.kernels.row_support import (
     softmax_reference,
     with_gradients,
 )
-from tests.support import bf16, examples, f16, f32, i32, refused, sized, spec
+from tests.support import bf16, examples, f16, f32, i32, python, refused, sized, spec
 
 CASES = [
     ((1,), f32, bf16),
@@ -86,18 +86,22 @@ def test_any_shape(data):
     check_norm(rms_norm, x, weight, dy)
 
 
-@pytest.mark.card
-@pytest.mark.parametrize("length", [4096, 50257])
-def test_more_than_2_to_the_31_elements(length):
+def check_last_rows(length, elements_before):
     x, weight, dy = inputs((3, length))
 
     @jax.jit
     def last_rows(x, weight, dy):
-        x, dy = (jnp.pad(each, [(2**31 // length + 1, 0), (0, 0)]) for each in (x, dy))
+        x, dy = (jnp.pad(each, [(elements_before // length + 1, 0), (0, 0)]) for each in (x, dy))
         y, dx, d_weight = with_gradients(rms_norm)(x, weight, dy)
         return softmax(x)[-3:], y[-3:], dx[-3:], d_weight
 
     assert_close(last_rows(x, weight, dy), softmax_reference(x) + norm_reference(x, weight, dy))
+
+
+@pytest.mark.card
+def test_more_than_2_to_the_31_elements():
+    """In a process of its own, since JAX would keep the memory from the other tests."""
+    python("from tests.kernels.test_rows import check_last_rows as check; check(4096, 2**31); check(50257, 2**31)")
 
 
 @pytest.mark.card

@@ -1,10 +1,6 @@
 """A call carries all that it needs, so it outlives the Python objects and the process that made it."""
 
 import gc
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,9 +8,8 @@ import pytest
 
 import mosaicgpu as mg
 from mosaicgpu.testing import assert_same
-from tests.support import spec
+from tests.support import python, spec
 
-ROOT = Path(__file__).parents[2]
 X = np.arange(8 * 64, dtype=np.float32).reshape(8, 64)
 
 
@@ -29,15 +24,6 @@ def adder(amount):
         mg.tma.store_wait(0)
 
     return add
-
-
-def python(code, *arguments):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    done = subprocess.run(
-        [sys.executable, "-c", code, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=120
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
 
 
 GRAPHS = {"xla_gpu_enable_command_buffer": "FUSION,CUSTOM_CALL,WHILE,CONDITIONAL", "xla_gpu_graph_min_graph_size": 1}
