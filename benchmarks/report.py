@@ -19,4 +19,4 @@ def require(holds: bool, otherwise: str) -> None:
 def print_row(title: str, seconds: Mapping[str, float], shown: Callable[[float], str], *notes: str) -> None:
     """Beside each peer stands our speed over its speed, so more than 1 is better."""
     peers = (f"{name} {shown(t)} ({t / seconds[OURS]:.3f}x)" for name, t in seconds.items() if name != OURS)
-    print(f"  {title:<32}{OURS} {shown(seconds[OURS])}   " + "   ".join([*peers, *notes]), flush=True)
+    print(f"  {title:<35}{OURS} {shown(seconds[OURS])}   " + "   ".join([*peers, *notes]), flush=True)
