@@ -12,14 +12,10 @@ from mosaicgpu.nvvm.types import I32
 from mosaicgpu.nvvm.words import Integer
 
 
-def place_in_cluster(context: Context, axis: int) -> Integer:
-    return context.placement.in_cluster(axis)
-
-
 def pair_leader(context: Context, collective: bool) -> contextlib.AbstractContextManager[None]:
     """Code for the even block of each pair, if it is `collective`, or else for every block."""
     e = context.emitter
-    return e.when(e.compare(place_in_cluster(context, 0) & 1, "==", 0) if collective else None)
+    return e.when(e.compare(context.placement.in_cluster(0) & 1, "==", 0) if collective else None)
 
 
 def member_rank(context: Context, team: Team, member: Integer) -> Integer:
@@ -27,7 +23,7 @@ def member_rank(context: Context, team: Team, member: Integer) -> Integer:
     cluster = context.kernel.launch.cluster
     rank: Integer = 0
     for axis, (extent, step) in enumerate(zip(team.extents, team.steps, strict=True)):
-        corner = 0 if extent == cluster[axis] else place_in_cluster(context, axis) // extent * extent
+        corner = 0 if extent == cluster[axis] else context.placement.in_cluster(axis) // extent * extent
         place, member = member % (extent // step) * step, member // (extent // step)
         rank += (corner + place) * math.prod(cluster[:axis])
     return rank

@@ -22,13 +22,9 @@ def set_up(context: Context, reaches_peers: bool) -> None:
             for offset in range(allocation.offset, allocation.offset + allocation.nbytes, allocation.stride):
                 mbarrier.initialize(e, context.shared_pointer(offset), count)
         mbarrier.fence_initialization(e)
-    if reaches_peers and not tensor.columns:
-        # A block's shared memory exists only once it has started. The fence above releases all that there is to.
-        threads.cluster_arrive(e, relaxed=True)
-        threads.cluster_wait(e)
-        return
     if not tensor.columns:
-        context.sync()
+        # A block's shared memory exists only once it has started. The fence above releases all that there is to.
+        _meet(context, reaches_peers, relaxed=True)
         return
     if tensor.collective:
         threads.sync_cluster(e)  # A pair allocates together, so both blocks must have started.
@@ -45,7 +41,7 @@ def tear_down(context: Context, reaches_peers: bool) -> None:
         _meet_fenced(context, reaches_peers)
         with context.first_warp():
             tcgen05.release(context.emitter, context.tensor_base, tensor.columns, tensor.collective)
-    elif ends_reaching_peers(context.kernel):
+    elif reaches_peers and ends_reaching_peers(context.kernel):
         threads.sync_cluster(context.emitter)  # A block's shared memory must outlive all that its peers send to it.
 
 
@@ -61,9 +57,10 @@ def _arrivals(context: Context) -> dict[object, int]:
     return arrivals
 
 
-def _meet(context: Context, whole_cluster: bool) -> None:
+def _meet(context: Context, whole_cluster: bool, *, relaxed: bool = False) -> None:
     if whole_cluster:
-        threads.sync_cluster(context.emitter)
+        threads.cluster_arrive(context.emitter, relaxed=relaxed)
+        threads.cluster_wait(context.emitter)
     else:
         context.sync()
 

@@ -16,7 +16,7 @@ from mosaicgpu.dialect.types import BarrierKind, BarrierType
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.lowering import bounds
 from mosaicgpu.lowering.addresses import Address, Barrier, in_bytes
-from mosaicgpu.lowering.clusters import place_in_cluster, team_mask
+from mosaicgpu.lowering.clusters import team_mask
 from mosaicgpu.lowering.context import Context, TensorMap, rule
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.lowering.masks import both, predicate_at
@@ -47,7 +47,7 @@ def _own_share(context: Context, op: Op, parts: Sequence[T]) -> Iterator[T]:
     """Enters code for the block that fetches each part of a multicast."""
     e, blocks = context.emitter, multicast_blocks(op.scope, op["multicast"])
     for block in range(min(blocks, len(parts))):
-        with e.when(e.compare(place_in_cluster(context, op["multicast"]), "==", block) if blocks > 1 else None):
+        with e.when(e.compare(context.placement.in_cluster(op["multicast"]), "==", block) if blocks > 1 else None):
             yield from parts[block::blocks]
 
 
