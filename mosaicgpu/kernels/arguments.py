@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +40,11 @@ class Arrays:
 
 def shown(x: Any) -> str:
     return f"{x.dtype.name}{list(x.shape)}"
+
+
+def dtype_among(dtype: Any, known: Sequence[np.dtype]) -> np.dtype | None:
+    """The one that a caller's `dtype` names, which may be any object."""
+    return next((each for each in known if isinstance(dtype, str | type | np.dtype) and each == dtype), None)
 
 
 def static_number(value: Any, name: str, function: str) -> float:

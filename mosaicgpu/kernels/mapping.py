@@ -1,12 +1,13 @@
-"""What the library's rules for `vmap` have in common."""
+"""What the library's rules for JAX's transformations have in common."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 
+import mosaicgpu as mg
 from mosaicgpu.kernels.sharding import resharded, spec_of
 
 Function = Callable[..., Any]
@@ -34,3 +35,14 @@ def with_vmap_rule(plain: Function, rule: Function | None = None) -> Function:
 
 def item_by_item(function: Function, is_mapped: Sequence[bool], *arrays: jax.Array) -> Any:
     return jax.vmap(function, tuple(0 if mapped else None for mapped in is_mapped))(*arrays)
+
+
+def without_derivative(function: Function, message: str, hint: str) -> Function:
+    """For a pass of a gradient's rule, so that differentiating it again names the library's function, not a kernel."""
+
+    def refuse(*_: Any) -> NoReturn:
+        raise mg.KernelError(message, hint=hint)
+
+    refusing = jax.custom_jvp(function)
+    refusing.defjvp(refuse)
+    return refusing

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.arguments import shown
+from mosaicgpu.kernels.arguments import dtype_among, shown
 from mosaicgpu.kernels.gemm.launch import Options, product
 from mosaicgpu.kernels.scaled_formats import BF16, F16, F32, Scaled, check_scale_shape, checked, has_scaled_mma
 from mosaicgpu.kernels.scaled_matmul import scaled_matmul
@@ -50,9 +50,7 @@ def scaled_dot(
     for name, x in {"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale, "acc": acc}.items():
         if not isinstance(x, jax.Array | np.ndarray) and (x is not None or name in ("a", "b")):
             raise mg.KernelError(f"`{name}` must be an array, but it is a {type(x).__name__}.")
-    dtype = next(
-        (known for known in RESULT_TYPES if isinstance(out_dtype, str | type | np.dtype) and known == out_dtype), None
-    )
+    dtype = dtype_among(out_dtype, RESULT_TYPES)
     if dtype is None:
         raise mg.KernelError(f"`out_dtype` must be float32, bfloat16 or float16, but it is {out_dtype!r}.")
     return _scaled_dot(a, a_scale, b, b_scale, acc, dtype, bool(transpose_a), bool(transpose_b), arch)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-import mosaicgpu as mg
 from mosaicgpu.kernels.flash.backward import backward
 from mosaicgpu.kernels.flash.forward import forward
 from mosaicgpu.kernels.flash.plans import plan_backward, plan_forward
 from mosaicgpu.kernels.flash.problem import Options, Problem
-from mosaicgpu.kernels.mapping import with_vmap_rule
+from mosaicgpu.kernels.mapping import with_vmap_rule, without_derivative
 
 Arrays = tuple[jax.Array, ...]
 
@@ -51,9 +50,8 @@ def _run_pass(
         whole = (x if m else jax.lax.broadcast(x, (items,)) for x, m in zip(arrays, is_mapped, strict=True))
         return tuple(x.reshape(items, -1, *x.shape[1:]) for x in itself(*(jax.lax.collapse(x, 0, 2) for x in whole)))
 
-    last_derivative = jax.custom_jvp(with_vmap_rule(plain, as_one_call))
-    last_derivative.defjvp(_refuse_derivative)
-    return last_derivative(*arrays)
+    refusal = "`attention` has no second derivative.", "use `jax.nn.dot_product_attention` for one."
+    return without_derivative(with_vmap_rule(plain, as_one_call), *refusal)(*arrays)
 
 
 def _items_as_heads(run: Callable[..., Arrays], q: jax.Array, k: jax.Array, v: jax.Array) -> Arrays:
@@ -68,7 +66,3 @@ def _items_as_heads(run: Callable[..., Arrays], q: jax.Array, k: jax.Array, v: j
 
     out, *logs = run(grouped.reshape(batch, queries, -1, depth), k, v)
     return apart(out, 2), *(apart(x, 1) for x in logs)
-
-
-def _refuse_derivative(*_: Any) -> NoReturn:
-    raise mg.KernelError("`attention` has no second derivative.", hint="use `jax.nn.dot_product_attention` for one.")

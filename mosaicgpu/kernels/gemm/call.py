@@ -72,7 +72,7 @@ def matmul(
 
 
 def _as_a_kernel_loads(x: Any) -> Any:
-    """An array's type is never weak there, nor float64."""
+    """An array's type is never weak there, so a weak one is fixed, at 32 bits or fewer."""
     if is_number(x):
         return x
     x = jnp.asarray(x)

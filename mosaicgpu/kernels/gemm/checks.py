@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.arguments import Arrays
+from mosaicgpu.kernels.arguments import Arrays, dtype_among
 
 FP8, INT8 = (jnp.float8_e4m3fn, jnp.float8_e5m2), (jnp.int8, jnp.uint8)
 # The types that multiply one another, and what they give unless the caller says otherwise.
@@ -25,9 +25,8 @@ def usual_result_type(arrays: Arrays, a: jax.Array, b: jax.Array) -> Any:
 
 
 def result_type(dtype: Any, function: str) -> np.dtype:
-    for known in RESULT_TYPES:
-        if isinstance(dtype, str | type | np.dtype) and known == dtype:
-            return known
+    if (known := dtype_among(dtype, RESULT_TYPES)) is not None:
+        return known
     found = dtype.name if isinstance(dtype, np.dtype) else reprlib.repr(dtype)
     raise mg.KernelError(f"The result of `{function}` is one of {', '.join(map(str, RESULT_TYPES))}, but not {found}.")
 

@@ -74,7 +74,7 @@ class PanelStores:
         follows_same_buffer = number == 0 and len(self.corners) % 2 == 1
         mg.tma.store_wait(0 if follows_same_buffer else 1, reads_only=True)
         staged[...] = value
-        mg.tma.store(staged, self._window(place))
+        mg.tma.store(staged, self._out.at[place.item, mg.ds(place.row, self.panel[0]), mg.ds(place.col, self.panel[1])])
 
     def finish(self) -> None:
         mg.tma.store_wait(0, reads_only=True)
@@ -90,6 +90,3 @@ class PanelStores:
         staged[...] = value
         window = out.at[place.item, mg.ds(place.row, rows), mg.ds(first, shape[1])]
         window.store(staged.reshape(shape).load(layout), mask=is_own & is_inside)
-
-    def _window(self, place: Place) -> mg.Ref:
-        return self._out.at[place.item, mg.ds(place.row, self.panel[0]), mg.ds(place.col, self.panel[1])]

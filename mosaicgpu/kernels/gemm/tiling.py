@@ -41,10 +41,10 @@ def candidates(problem: Problem, arch: str, blocks: int, *, may_split: bool) -> 
         counts = (n for n in SPLITS if may_split and tiles * n <= 4 * blocks and mg.cdiv(steps, n) * (n - 1) < steps)
         band = mg.cdiv(band_rows, whole.cluster_shape[0])
         for splits in (1, *counts):
-            yield with_stages(replace(whole, band=band, splits=splits), problem, arch)
+            yield _with_stages(replace(whole, band=band, splits=splits), problem, arch)
 
 
-def with_stages(tile: Tiling, problem: Problem, arch: str) -> Tiling:
+def _with_stages(tile: Tiling, problem: Problem, arch: str) -> Tiling:
     """As many as fit beside the staging buffers."""
     dtype = problem.stored(tile).out_dtype
     staging = 2 * tile.consumers * math.prod(tile.panel(dtype)) * dtype.itemsize

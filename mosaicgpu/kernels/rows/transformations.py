@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.mapping import item_by_item, with_vmap_rule
+from mosaicgpu.kernels.mapping import item_by_item, with_vmap_rule, without_derivative
 from mosaicgpu.kernels.rows.engine import run_rows
 from mosaicgpu.kernels.rows.ops import RmsNorm, RmsNormGradient, RowOp, Softmax, SoftmaxGradient
 from mosaicgpu.kernels.rows.plans import Problem, choose_plan
@@ -69,9 +69,8 @@ def _apply(op: RowOp, card: Card, *arrays: jax.Array) -> Results:
         pairs = zip(arrays[: op.operands], is_mapped, strict=False)
         return itself(*(x if m else jax.lax.broadcast(x, (items,)) for x, m in pairs), *arrays[op.operands :])
 
-    last_derivative = jax.custom_jvp(with_vmap_rule(functools.partial(_launch, op, card), as_rows))
-    last_derivative.defjvp(_refuse_derivative)
-    return last_derivative(*arrays)
+    refusal = "`softmax` and `rms_norm` have no second derivative.", "use `jax.nn.softmax` or `jax.numpy` for one."
+    return without_derivative(with_vmap_rule(functools.partial(_launch, op, card), as_rows), *refusal)(*arrays)
 
 
 def _launch(op: RowOp, card: Card, *arrays: jax.Array) -> Results:
@@ -80,9 +79,3 @@ def _launch(op: RowOp, card: Card, *arrays: jax.Array) -> Results:
     operands = (jnp.reshape(each, (-1, length)) for each in arrays[: op.operands])
     out, *sums = run_rows(op, choose_plan(problem), *operands, *arrays[op.operands :], arch=card.arch)
     return out.reshape(x.shape), *sums
-
-
-def _refuse_derivative(*_: Any) -> NoReturn:
-    raise mg.KernelError(
-        "`softmax` and `rms_norm` have no second derivative.", hint="use `jax.nn.softmax` or `jax.numpy` for one."
-    )
