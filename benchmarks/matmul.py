@@ -13,7 +13,7 @@ import numpy as np
 
 import mosaicgpu as mg
 from benchmarks.peers import pallas_ragged_dots
-from benchmarks.report import OURS, print_row, require
+from benchmarks.report import OURS, print_row, require, require_clean
 from benchmarks.rotation import Rotation
 from mosaicgpu.kernels import matmul, ragged_dot
 from mosaicgpu.tools.timing import normal, product_error, rounding_error, through_cublas
@@ -63,10 +63,8 @@ def _rotation(a_shape: tuple[int, ...], b_shape: tuple[int, ...], dtype: Any, fl
     return Rotation(lambda seed: (draw(2 * seed, a_shape), draw(2 * seed + 1, b_shape), *others), guess)
 
 
-def _ours(op: Callable[..., jax.Array], rotation: Rotation, title: str) -> Callable[..., Any]:
-    for kernel in mg.compile(op, *rotation.sets[0]):
-        is_clean = not kernel.spill_bytes and not kernel.warnings
-        require(is_clean, f"{title}: {kernel.spill_bytes} B spill, {kernel.warnings}")
+def _ours(op: Callable[..., jax.Array], rotation: Rotation) -> Callable[..., Any]:
+    require_clean(mg.compile(op, *rotation.sets[0]))
     return rotation.compiled(op)
 
 
@@ -78,7 +76,7 @@ def _dense(m: int, n: int, k: int, *, transpose_b: bool = False) -> float:
     title = f"{m}x{n}x{k}{' b[N,K]' * transpose_b}"
     rotation = _rotation((m, k), (n, k) if transpose_b else (k, n), BF16, 2 * m * n * k)
     programs = {
-        OURS: _ours(functools.partial(matmul, transpose_b=transpose_b), rotation, title),
+        OURS: _ours(functools.partial(matmul, transpose_b=transpose_b), rotation),
         "cuBLAS": _cublas(lambda a, b: a @ (b.T if transpose_b else b), rotation),
     }
     a, b = rotation.sets[0]
@@ -107,7 +105,7 @@ def _epilogue(m: int, n: int, k: int, approx: bool) -> None:
 
 
 def _eight_bits(size: int, dtype: Any, precision: str | None) -> None:
-    """The peer is the faster of XLA's own choice and cuBLAS, among those that are no more accurate than we are."""
+    """fp8 sums lose bits on both sides, so our error is held to that of cuBLAS."""
     title, out_dtype = (
         f"{size}^3 {'fp8' if dtype == FP8 else 'int8'} {precision or ''}",
         BF16 if dtype == FP8 else jnp.int32,
@@ -118,7 +116,7 @@ def _eight_bits(size: int, dtype: Any, precision: str | None) -> None:
         return jnp.einsum("mk,nk->mn", a, b, precision=precision, preferred_element_type=out_dtype)
 
     programs = {
-        OURS: _ours(functools.partial(matmul, transpose_b=True, precision=precision), rotation, title),
+        OURS: _ours(functools.partial(matmul, transpose_b=True, precision=precision), rotation),
         "cuBLAS": _cublas(in_xla, rotation),
     }
     if dtype == FP8 and precision is None:
@@ -135,7 +133,7 @@ def _ragged(m: int, n: int, k: int, groups: int) -> None:
     random = np.random.default_rng(0)
     sizes = {"even": np.full(groups, m // groups), "uneven": random.multinomial(m, random.dirichlet([2] * groups))}
     rotation = _rotation((m, k), (groups, k, n), BF16, 2 * m * n * k, jnp.int32(sizes["even"]))
-    programs = {OURS: _ours(ragged_dot, rotation, "ragged_dot")}
+    programs = {OURS: _ours(ragged_dot, rotation)}
     programs |= {name: rotation.compiled(op) for name, op in pallas_ragged_dots().items()}
     dense = [(x, w[0]) for x, w, _ in rotation.sets]
     cublas = through_cublas(rotation.program(jnp.matmul), dense)

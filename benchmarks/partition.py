@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 import mosaicgpu as mg
-from benchmarks.report import OURS, print_row, require
+from benchmarks.report import OURS, print_row, require, require_clean
 from mosaicgpu.kernels.gemm.problem import Tiling
 from mosaicgpu.kernels.gemm.work import Sweep, clusters_for
 from mosaicgpu.tools.timing import median_seconds, normal, product_error, rounding_error, through_cublas
@@ -92,8 +92,7 @@ def run() -> None:
 
 def _compiled(function: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> Callable[..., jax.Array]:
     (kernel,) = mg.compile(function, a, b)
-    clean = not kernel.spill_bytes and not kernel.warnings
-    require(clean, f"{kernel.name}: {kernel.spill_bytes} B spill, {kernel.warnings}")
+    require_clean([kernel])
     return jax.jit(function).lower(a, b).compile()
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+
+import mosaicgpu as mg
 
 OURS = "mosaicgpu"
 
@@ -14,6 +16,13 @@ class WrongResult(Exception):
 def require(holds: bool, otherwise: str) -> None:
     if not holds:
         raise WrongResult(otherwise)
+
+
+def require_clean(kernels: Iterable[mg.CompiledKernel]) -> None:
+    """No spills, and no warning that wgmma was serialised."""
+    for kernel in kernels:
+        found = f"{kernel.name}: {kernel.spill_bytes} B spill, {kernel.warnings}"
+        require(not kernel.spill_bytes and not kernel.warnings, found)
 
 
 def print_row(title: str, seconds: Mapping[str, float], shown: Callable[[float], str], *notes: str) -> None:

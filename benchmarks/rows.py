@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from benchmarks.report import OURS, print_row, require
 from benchmarks.rotation import Operands, Rotation
 from mosaicgpu.kernels import rms_norm, softmax
-from mosaicgpu.tools.timing import normal, rounding_error
+from mosaicgpu.tools.timing import normal, relative_error, rounding_error
 
 ARRAY_BYTES = 2**28
 ROUNDS = 5
@@ -42,14 +42,6 @@ def xla_rms_norm(x: jax.Array, weight: jax.Array) -> jax.Array:
     return (wide * scale * weight.astype(jnp.float32)).astype(x.dtype)
 
 
-@jax.jit
-def error(result: jax.Array, exact: jax.Array) -> jax.Array:
-    """The worst element's, relative to its size or else to a typical element's."""
-    exact = exact.astype(jnp.float32)
-    scale = jnp.maximum(abs(exact), jnp.sqrt(jnp.mean(exact**2)))
-    return jnp.max(jnp.nan_to_num(abs(result.astype(jnp.float32) - exact) / scale, nan=jnp.inf))
-
-
 def _with_gradients(function: Function, *arrays: jax.Array) -> Operands:
     """The barrier stands for the rest of a model, which keeps XLA from fusing the two passes."""
     out, pull_back = jax.vjp(function, *arrays[:-1])
@@ -74,7 +66,7 @@ def _compare(title: str, ours: Function, xlas: Function, make: Callable[[int], O
     results = (jax.tree.leaves(programs[name](rotation.sets)[0]) for name in (OURS, "XLA"))
     for found, expected in zip(*results, strict=True):
         # Both sides are rounded, and the gradient of softmax is that of its rounded result.
-        off, bound = float(error(found, expected)), rounding_error(found.dtype) * (1 if passes == 2 else 3)
+        off, bound = float(relative_error(found, expected)), rounding_error(found.dtype) * (1 if passes == 2 else 3)
         require(off <= bound + FLOAT32_ERROR, f"{title}: {OURS} is off by {off}")
     seconds = rotation.seconds(programs, ROUNDS)
     seconds["copy"] *= passes / 2 * rotation.sets[0][0].nbytes / ARRAY_BYTES

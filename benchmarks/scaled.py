@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 import mosaicgpu as mg
-from benchmarks.report import OURS, print_row, require
+from benchmarks.report import OURS, print_row, require, require_clean
 from mosaicgpu.kernels import scaled_dot
 from mosaicgpu.tools.timing import median_seconds, normal, product_error, rounding_error, through_cublas
 
@@ -85,7 +85,7 @@ def _thin(m: int, n: int, k: int) -> None:
 
 def _print_way(function: Callable[..., Any], *arguments: Any) -> None:
     kernels = mg.compile(function, *arguments)
-    require(not any(kernel.spill_bytes or kernel.warnings for kernel in kernels), "A kernel spills or is serialised.")
+    require_clean(kernels)
     names = [kernel.name for kernel in kernels]
     way = "widens its operands first" if "widen" in names else "multiplies its operands as they are stored"
     print(f"    It {way}. Kernels: {', '.join(names)}")

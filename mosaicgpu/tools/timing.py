@@ -56,7 +56,7 @@ def normal(seed: int, shape: Sequence[int], dtype: Any) -> jax.Array:
 
 
 def product_error(result: jax.Array, a: jax.Array, b: jax.Array) -> float:
-    """The worst element's distance from a float32 product, relative to its size or else to a typical element's."""
+    """The `relative_error` against a float32 product."""
     return float(_product_error(result, a, b))
 
 
@@ -64,6 +64,13 @@ def product_error(result: jax.Array, a: jax.Array, b: jax.Array) -> float:
 @functools.partial(jax.jit, compiler_options={"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False})
 def _product_error(result: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
     exact = jnp.dot(a.astype(jnp.float32), b.astype(jnp.float32), precision=jax.lax.Precision.HIGHEST)
+    return relative_error(result, exact)
+
+
+@jax.jit
+def relative_error(result: jax.Array, exact: jax.Array) -> jax.Array:
+    """The worst element's, relative to its size or else to a typical element's."""
+    exact = exact.astype(jnp.float32)
     scale = jnp.maximum(abs(exact), jnp.sqrt(jnp.mean(exact**2)))
     return jnp.max(jnp.nan_to_num(abs(result.astype(jnp.float32) - exact) / scale, nan=jnp.inf))
 
