@@ -23,6 +23,7 @@ from mosaicgpu import testing
 bf16, f16, f32, i32 = jnp.bfloat16, jnp.float16, jnp.float32, jnp.int32
 WHOLE_WORDS = testing.shapes(ranks=(2, 1, 3, 4)).filter(lambda shape: math.prod(shape) % 8 == 0)  # In any type.
 WARPS = st.sampled_from([4, 1, 2, 8, 16, 32])
+ARCHS = ["sm_90a", pytest.param("sm_100a", marks=pytest.mark.blackwell)]
 ALL_FLAGS = list(itertools.product([False, True], repeat=3))
 EACH_PAIR_OF_FLAGS = [flags for flags in ALL_FLAGS if sum(flags) % 2 == 0]  # Any two of the three meet in every way.
 
@@ -49,6 +50,16 @@ def examples(count, on_card=None):
     """How many cases a property test draws. MOSAICGPU_EXAMPLES multiplies it, for a longer run."""
     count = sized(count, on_card=on_card or count)
     return settings(max_examples=count * int(os.environ.get("MOSAICGPU_EXAMPLES", "1")))
+
+
+def with_gradients(function):
+    """Takes the result's cotangent after the function's arguments, and gives the result before their gradients."""
+
+    def both(*arguments):
+        out, pull_back = jax.vjp(function, *arguments[:-1])
+        return out, *pull_back(arguments[-1])
+
+    return both
 
 
 def python(code, *arguments):

@@ -243,6 +243,12 @@ def test_the_matmuls_main_loop_has_none():
     assert outline(kernel) == "LLCMRR" + "|w~|S" * 4
 
 
+def test_the_matmul_that_stores_a_tile_late_has_them_only_around_its_panels():
+    big, panels = spec((4096, 4096), bf16), "|w~|S" * 4
+    (kernel,) = mg.compile(matmul, big, big, arch="sm_90a")
+    assert outline(kernel) == "LLCMR" + panels + "R" + panels
+
+
 @pytest.mark.parametrize("body", [other_threads, around_a_loop, through_global_memory])
 def test_accesses_act_in_program_order(body):
     x = patterns((64, 64), bf16)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mosaicgpu.kernels.flash.problem import Options, Problem
-from tests.support import bf16, spec
+from tests.support import bf16, spec, with_gradients
 
 NAMES = "out", "dq", "dk", "dv"
 H100 = 132  # Its multiprocessors.
@@ -35,14 +35,6 @@ class Sizes(NamedTuple):
 
     def __str__(self):
         return "x".join(map(str, self))
-
-
-def with_gradients(attend):
-    def results(q, k, v, d_out):
-        out, pull_back = jax.vjp(attend, q, k, v)
-        return out, *pull_back(d_out)
-
-    return results
 
 
 def _by_head(x, group=1):

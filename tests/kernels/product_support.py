@@ -5,12 +5,10 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 
 from mosaicgpu.testing import assert_same
 from tests.support import bf16, small_integers
 
-ARCHS = ["sm_90a", pytest.param("sm_100a", marks=pytest.mark.blackwell)]
 ORDERS = list(itertools.product([False, True], repeat=2))
 e4m3, e5m2 = jnp.float8_e4m3fn, jnp.float8_e5m2
 
@@ -30,16 +28,6 @@ def stored(x, transposed):
 def assert_rounded(found, exact, dtype=bf16):
     """The sign of a zero depends on the order of a sum."""
     assert_same(np.asarray(found) + np.zeros((), found.dtype), (exact + 0.0).astype(dtype))
-
-
-def with_gradients(function):
-    """Takes the result's cotangent after the function's arguments, and gives the result before their gradients."""
-
-    def both(*arguments):
-        out, pull_back = jax.vjp(function, *arguments[:-1])
-        return out, *pull_back(arguments[-1])
-
-    return jax.jit(both)
 
 
 def two_device_mesh():

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tests.support import bf16
+from tests.support import bf16, with_gradients
 
 SLACK = 2.0**-19  # For float32 arithmetic, as a part of the size of the terms.
 
@@ -15,16 +15,6 @@ def inputs(shape, dtype=bf16, weight_dtype=None, seed=0):
     x, dy = random.standard_normal((2, *shape), np.float32)
     x *= random.uniform(0.5, 2, (*shape[:-1], 1))
     return x.astype(dtype), random.normal(size=shape[-1]).astype(weight_dtype or dtype), (dy + 0.5).astype(dtype)
-
-
-def with_gradients(function):
-    """Takes the function's arguments and then dy, and gives the result and then the gradients."""
-
-    def both(*arguments):
-        out, pull_back = jax.vjp(function, *arguments[:-1])
-        return out, *pull_back(arguments[-1])
-
-    return both
 
 
 def _exact(*arrays):

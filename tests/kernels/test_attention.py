@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import mosaicgpu as mg
 from mosaicgpu.kernels import attention
-from tests.kernels.attention_support import NAMES, Sizes, assert_close, check, reference, with_gradients
-from tests.support import bf16, examples, f16, f32, refused, sized, spec
+from tests.kernels.attention_support import NAMES, Sizes, assert_close, check, reference
+from tests.support import bf16, examples, f16, f32, refused, sized, spec, with_gradients
 
 TINY = Sizes(1, 5, 7, 2, 1, 8)
 RAGGED = [

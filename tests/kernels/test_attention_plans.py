@@ -14,8 +14,8 @@ from mosaicgpu.kernels.flash.backward import backward
 from mosaicgpu.kernels.flash.forward import forward
 from mosaicgpu.kernels.flash.plans import BackwardPlan, ForwardPlan, plan_backward, plan_forward
 from mosaicgpu.kernels.flash.schedule import Schedule
-from tests.kernels.attention_support import H100, Sizes, assert_close, logs_of, reference, with_gradients
-from tests.support import examples, f16, sized
+from tests.kernels.attention_support import H100, Sizes, assert_close, logs_of, reference
+from tests.support import examples, f16, sized, with_gradients
 
 FORWARD = [
     (depth, consumers, keys, is_causal, parts)

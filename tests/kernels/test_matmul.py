@@ -10,19 +10,21 @@ import pytest
 import mosaicgpu as mg
 from mosaicgpu.kernels import matmul
 from mosaicgpu.runtime import devices
-from tests.kernels.product_support import (
+from tests.kernels.product_support import ORDERS, assert_rounded, e4m3, e5m2, integers, stored, two_device_mesh, wide
+from tests.support import (
+    ALL_FLAGS,
     ARCHS,
-    ORDERS,
-    assert_rounded,
-    e4m3,
-    e5m2,
-    integers,
-    stored,
-    two_device_mesh,
-    wide,
+    EACH_PAIR_OF_FLAGS,
+    bf16,
+    f16,
+    f32,
+    i32,
+    refused,
+    sized,
+    small_integers,
+    spec,
     with_gradients,
 )
-from tests.support import ALL_FLAGS, EACH_PAIR_OF_FLAGS, bf16, f16, f32, i32, refused, sized, small_integers, spec
 
 each_arch = pytest.mark.parametrize("arch", ARCHS)
 
@@ -178,7 +180,7 @@ def test_an_epilogue_applies_to_empty_sums_too():
 def test_gradients_sum_over_what_was_broadcast(transpose_a, transpose_b):
     a, b, d_out = integers((2, 1, 9, 16), (2, 16, 24), (2, 2, 9, 24))
     multiply = functools.partial(matmul, transpose_a=transpose_a, transpose_b=transpose_b)
-    _, d_a, d_b = with_gradients(multiply)(stored(a, transpose_a), stored(b, transpose_b), d_out)
+    _, d_a, d_b = jax.jit(with_gradients(multiply))(stored(a, transpose_a), stored(b, transpose_b), d_out)
     assert_rounded(stored(d_a, transpose_a), np.einsum("ijmn,jkn->imk", wide(d_out), wide(b))[:, None])
     assert_rounded(stored(d_b, transpose_b), np.einsum("imk,ijmn->jkn", wide(a)[:, 0], wide(d_out)))
 
@@ -196,7 +198,7 @@ def test_gradients_through_an_epilogue(dtype, arch):
     def layer(a, b, bias):
         return matmul(a, b, epilogue=lambda sums, bias: jax.nn.relu(sums + bias), epilogue_args=[bias], arch=arch)
 
-    out, d_a, d_b, d_bias = with_gradients(layer)(a, b, bias, d_out)
+    out, d_a, d_b, d_bias = jax.jit(with_gradients(layer))(a, b, bias, d_out)
     before = wide(a) @ wide(b) + bias
     assert_rounded(out, np.maximum(before, 0))
     assert_rounded(d_a, (before > 0) @ wide(b).T, dtype)
@@ -251,7 +253,7 @@ def test_the_gradient_of_weights_that_items_and_shards_share():
     sharded = jax.shard_map(
         jax.vmap(matmul, (0, None)), mesh=two_device_mesh(), in_specs=(rows, jax.P()), out_specs=rows
     )
-    out, d_a, d_b = with_gradients(sharded)(a, b, d_out)
+    out, d_a, d_b = jax.jit(with_gradients(sharded))(a, b, d_out)
     assert_rounded(out, wide(a) @ wide(b))
     assert_rounded(d_a, wide(d_out) @ wide(b).T)
     assert_rounded(d_b, np.einsum("ijmk,ijmn->kn", wide(a), wide(d_out)))

@@ -18,8 +18,8 @@ from mosaicgpu.kernels.gemm.launch import Options, product
 from mosaicgpu.kernels.gemm.problem import Problem, Tiling
 from mosaicgpu.kernels.gemm.tiling import candidates, choose_tiling
 from mosaicgpu.kernels.gemm.work import DenseWork, banded
-from tests.kernels.product_support import ARCHS, ORDERS, assert_rounded, e4m3, integers, stored, wide
-from tests.support import bf16, examples, f32, i32, sized, spec
+from tests.kernels.product_support import ORDERS, assert_rounded, e4m3, integers, stored, wide
+from tests.support import ARCHS, bf16, examples, f32, i32, sized, spec
 
 BF16 = np.dtype(bf16)
 

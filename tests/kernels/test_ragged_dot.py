@@ -11,17 +11,8 @@ from mosaicgpu.kernels.gemm.groups import group_bounds
 from mosaicgpu.kernels.gemm.launch import Options
 from mosaicgpu.kernels.gemm.problem import Tiling
 from mosaicgpu.kernels.gemm.ragged import by_depth_groups, by_row_groups
-from tests.kernels.product_support import (
-    ARCHS,
-    assert_rounded,
-    e4m3,
-    integers,
-    stored,
-    two_device_mesh,
-    wide,
-    with_gradients,
-)
-from tests.support import bf16, f16, f32, i32, refused, sized, spec
+from tests.kernels.product_support import assert_rounded, e4m3, integers, stored, two_device_mesh, wide
+from tests.support import ARCHS, bf16, f16, f32, i32, refused, sized, spec, with_gradients
 
 
 def groups_of(sizes):
@@ -43,7 +34,7 @@ def reference(x, w, sizes, d_out=None):
 def check_with_gradients(m, k, n, sizes, transpose_w=False, arch=None):
     x, w, d_out = integers((m, k), (len(sizes), k, n), (m, n))
     multiply = functools.partial(ragged_dot, group_sizes=np.int32(sizes), transpose_w=transpose_w, arch=arch)
-    out, d_x, d_w = with_gradients(multiply)(x, stored(w, transpose_w), d_out)
+    out, d_x, d_w = jax.jit(with_gradients(multiply))(x, stored(w, transpose_w), d_out)
     for found, exact in zip((out, d_x, stored(d_w, transpose_w)), reference(x, w, sizes, d_out), strict=True):
         assert_rounded(found, exact)
 
@@ -88,7 +79,7 @@ def test_it_agrees_with_jax():
 def test_a_nan_stays_in_its_own_group():
     (x, w, d_out), sizes = integers((20, 16), (3, 16, 8), (20, 8)), np.int32([5, 5, 5])
     x[5:10] = d_out[5:10] = w[1] = x[15:] = d_out[15:] = np.nan
-    results = with_gradients(lambda x, w: ragged_dot(x, w, sizes))(x, w, d_out)
+    results = jax.jit(with_gradients(lambda x, w: ragged_dot(x, w, sizes)))(x, w, d_out)
     for found, exact in zip(results, reference(x, w, sizes, d_out), strict=True):
         np.testing.assert_array_equal(wide(found), exact)
 
@@ -146,7 +137,7 @@ def test_vmap_in_shard_map_with_weights_that_all_share():
     sizes = np.int32([[13, 7], [0, 20], [5, 5], [20, 0]])
     mapped = jax.vmap(ragged_dot, (0, None, 0))
     sharded = jax.shard_map(mapped, mesh=two_device_mesh(), in_specs=(rows, jax.P(), rows), out_specs=rows)
-    results = with_gradients(lambda x, w: sharded(x, w, sizes))(x, w, d_out)
+    results = jax.jit(with_gradients(lambda x, w: sharded(x, w, sizes)))(x, w, d_out)
     out, d_x, d_w = map(np.stack, zip(*map(reference, x, [w] * 4, sizes, d_out), strict=True))
     for found, exact in zip(results, (out, d_x, d_w.sum(axis=0)), strict=True):
         assert_rounded(found, exact)
@@ -154,7 +145,9 @@ def test_vmap_in_shard_map_with_weights_that_all_share():
 
 def test_no_spills_and_no_serialised_wgmma():
     x, w, sizes = spec((16384, 4096), bf16), spec((16, 4096, 4096), bf16), spec((16,), i32)
-    kernels = mg.compile(lambda x, w, sizes: with_gradients(lambda x, w: ragged_dot(x, w, sizes))(x, w, x), x, w, sizes)
+    kernels = mg.compile(
+        lambda x, w, sizes: jax.jit(with_gradients(lambda x, w: ragged_dot(x, w, sizes)))(x, w, x), x, w, sizes
+    )
     assert [(kernel.spill_bytes, kernel.warnings) for kernel in kernels] == [(0, ())] * 3
 
 

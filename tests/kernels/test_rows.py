@@ -11,16 +11,8 @@ from hypothesis import strategies as st
 
 import mosaicgpu as mg
 from mosaicgpu.kernels import rms_norm, softmax
-from tests.kernels.row_support import (
-    assert_close,
-    check_norm,
-    check_softmax,
-    inputs,
-    norm_reference,
-    softmax_reference,
-    with_gradients,
-)
-from tests.support import bf16, examples, f16, f32, i32, python, refused, sized, spec
+from tests.kernels.row_support import assert_close, check_norm, check_softmax, inputs, norm_reference, softmax_reference
+from tests.support import bf16, examples, f16, f32, i32, python, refused, sized, spec, with_gradients
 
 CASES = [
     ((1,), f32, bf16),

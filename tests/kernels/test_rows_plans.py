@@ -19,9 +19,8 @@ from tests.kernels.row_support import (
     norm_reference,
     softmax_gradient_reference,
     softmax_reference,
-    with_gradients,
 )
-from tests.support import bf16, examples, f32, sized, spec
+from tests.support import bf16, examples, f32, sized, spec, with_gradients
 
 PLANS = {
     "short rows, staged ahead": ((37, 40), Plan(8, 4, 1, 8, 1, "shared", groups=2, stages=2)),

@@ -12,7 +12,6 @@ from mosaicgpu.kernels import scaled, scaled_dot, widening
 from mosaicgpu.kernels.scaled_formats import Scaled
 from tests.blackwell.support import e2m1, e4m3, e8m0
 from tests.scaled.support import (
-    ARCHS,
     SCALES,
     TYPES,
     assert_product,
@@ -22,7 +21,7 @@ from tests.scaled.support import (
     operand,
     with_infinities_and_nans,
 )
-from tests.support import bf16, f32, refused, sized, spec
+from tests.support import ARCHS, bf16, f32, refused, sized, spec
 
 CASES = covering(
     {

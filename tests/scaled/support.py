@@ -5,14 +5,12 @@ import random
 
 import jax.numpy as jnp
 import numpy as np
-import pytest
 
 from tests.blackwell.support import e2m1, e4m3, e5m2, e8m0, wide
 from tests.support import bf16, f16, f32
 
 TYPES = {"bf16": bf16, "f16": f16, "e4m3": e4m3, "e5m2": e5m2, "e2m1": e2m1}
 SCALES = {"none": None, "e8m0": e8m0, "u8": np.uint8, "i8": np.int8, "e4m3": e4m3}
-ARCHS = ["sm_90a", pytest.param("sm_100a", marks=pytest.mark.blackwell)]
 SUM_ERROR = 2.0**-19  # Of float32 sums, relative to the sum of their terms' sizes.
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from tests.blackwell.support import e4m3, e8m0, wide
-from tests.scaled.support import ARCHS, TYPES, as_scales, assert_product, at_the_ends, operand, with_infinities_and_nans
+from tests.scaled.support import TYPES, as_scales, assert_product, at_the_ends, operand, with_infinities_and_nans
 from tests.scaled.test_op import multiply
-from tests.support import bf16, f16
+from tests.support import ARCHS, bf16, f16
 
 SOME_PAIRS = [("bf16", "bf16"), ("f16", "bf16"), ("bf16", "e2m1"), ("f16", "f16"), ("e4m3", "e5m2"), ("e2m1", "e2m1")]
 EVERY_WAY = [

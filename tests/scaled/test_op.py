@@ -9,18 +9,8 @@ import numpy as np
 import pytest
 
 import mosaicgpu as mg
-from tests.scaled.support import (
-    ARCHS,
-    SCALES,
-    TYPES,
-    assert_product,
-    case_name,
-    covering,
-    legal_pairs,
-    operand,
-    pairs_in,
-)
-from tests.support import bf16, compiled, f32, run, sized, spec, staged
+from tests.scaled.support import SCALES, TYPES, assert_product, case_name, covering, legal_pairs, operand, pairs_in
+from tests.support import ARCHS, bf16, compiled, f32, run, sized, spec, staged
 
 CHOICES = {
     "types": list(itertools.product(TYPES, repeat=2)),
