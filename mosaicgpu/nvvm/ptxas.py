@@ -33,7 +33,8 @@ class Assembled:
 def cuda_folders() -> tuple[list[Path], list[Path]]:
     """Where NVIDIA's wheels may be, and where CUDA toolkits may."""
     wheels = [Path(entry, "nvidia", package) for entry in sys.path if entry for package in ("cu13", "cuda_nvcc")]
-    return wheels, [Path(root) for root in (os.getenv("CUDA_HOME"), os.getenv("CUDA_PATH"), "/usr/local/cuda") if root]
+    named = [Path(root) for root in (os.getenv("CUDA_HOME"), os.getenv("CUDA_PATH")) if root]
+    return wheels, named or [Path("/usr/local/cuda")]
 
 
 @functools.cache
