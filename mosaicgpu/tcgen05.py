@@ -25,7 +25,7 @@ __all__ = ["commit", "copy", "fence_after_sync", "fence_before_sync", "layout", 
 
 
 def mma(
-    accumulator: Ref,
+    acc: Ref,
     a: Ref,
     b: Ref,
     *,
@@ -38,7 +38,7 @@ def mma(
     """Starts adding `a @ b` to the accumulator. It is over, and its operands are free, once a `commit` has arrived.
 
     Args:
-        accumulator: [M,N] in tensor memory. It is not zero at first.
+        acc: [M,N] in tensor memory. It is not zero at first.
         a: [M,K] in shared or tensor memory. Pass `ref.T` for an operand that is stored transposed in shared memory.
             Where the accumulator is `split`, a in tensor memory has as many `copies`, or else a leading axis with a
             matrix of its own for each part of N.
@@ -50,7 +50,7 @@ def mma(
             [K,N/2]. Each has the scales of its own a and of all b.
         weight_stationary: The form in which an M of 64 or 32 fills all lanes, with the accumulator `split` in 2 or 4.
     """
-    refs = map(ref_operand, (accumulator, a, b))
+    refs = map(ref_operand, (acc, a, b))
     scales = [ref_operand(scale) for scale in (a_scale, b_scale) if scale is not None]
     form = {"collective": bool(collective), "weight_stationary": bool(weight_stationary)}
     emit(_ops.mma, *refs, scalar_operand(accumulate), *scales, regions=(), **form)
@@ -81,18 +81,18 @@ def fence_after_sync() -> None:
     emit(_ops.fence, after_sync=True)
 
 
-def layout(ref: Ref | TensorBuffer, shape: str | None = None, *, warps: int | None = None) -> Layout:
+def layout(ref: Ref | TensorBuffer, instruction: str | None = None, *, warps: int | None = None) -> Layout:
     """The register layout in which a ref in tensor memory, or such a buffer, is loaded and stored.
 
     Args:
         ref: What is moved.
-        shape: That of the instruction: "32x32b", "16x256b", "16x128b", "16x64b" or "16x32bx2". Left out, it is the
-            one that `ref[...]` uses.
+        instruction: Its shape: "32x32b", "16x256b", "16x128b", "16x64b" or "16x32bx2". Left out, it is the one
+            that `ref[...]` uses.
         warps: A multiple of 4. Left out, it is the group's, or 4 outside a kernel.
     """
-    if shape is not None:
-        check_choice("shape", shape, list(SHAPES))
+    if instruction is not None:
+        check_choice("instruction", instruction, list(SHAPES))
     if warps is None:
         warps = scope().warps if is_tracing() else WARPGROUP_WARPS
     cells = tensor_layout(ref) if isinstance(ref, TensorBuffer) else _memory.cells_of(ref_operand(ref))
-    return _memory.layout_for(cells, repr(ref), shape, static_int(warps, "`warps`"))
+    return _memory.layout_for(cells, repr(ref), instruction, static_int(warps, "`warps`"))

@@ -34,14 +34,17 @@ class Accumulator:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """(M, N)."""
         return self._array.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the sums."""
         return self._array.dtype
 
     @property
     def layout(self) -> Layout:
+        """That of what `read` gives: `mg.Layout.wgmma` for the group's warps."""
         return self._array.layout
 
     def read(self) -> Value:
@@ -66,20 +69,20 @@ class Accumulator:
     __getitem__ = __add__ = __radd__ = __mul__ = __rmul__ = __setitem__ = astype = _not_a_value
 
 
-def mma(accumulator: Accumulator, a: Ref | Value, b: Ref, *, accumulate: Any = True) -> None:
+def mma(acc: Accumulator, a: Ref | Value, b: Ref, *, accumulate: Any = True) -> None:
     """Starts adding `a @ b` to the accumulator. Where the bool scalar `accumulate` is false, it overwrites instead.
 
     `a` is [M,K] and `b` is [K,N], in shared memory. Pass `ref.T` for one stored transposed, and leave both unchanged
     until a `wait` covers this call. `a` may also be a value in `mg.Layout.wgmma_operand`. Float32 counts as tf32.
     """
-    if not isinstance(accumulator, Accumulator):
-        raise KernelError(f"Expected an `mg.wgmma.Accumulator`, but got {accumulator!r}.")
+    if not isinstance(acc, Accumulator):
+        raise KernelError(f"Expected an `mg.wgmma.Accumulator`, but got {acc!r}.")
     if isinstance(a, Value):
-        _ops.check_product(traced_of(a).value.array, ref_operand(b).ref, accumulator._array)
+        _ops.check_product(traced_of(a).value.array, ref_operand(b).ref, acc._array)
         left = traced_of(a).adapted(restricted(Layout.wgmma_operand(a.dtype, scope().warps), a.shape))
     else:
         left = ref_operand(a)
-    emit(_ops.mma, accumulator._value, left, ref_operand(b), scalar_operand(accumulate))
+    emit(_ops.mma, acc._value, left, ref_operand(b), scalar_operand(accumulate))
 
 
 def wait(pending: int = 0) -> None:

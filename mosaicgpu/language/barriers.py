@@ -57,11 +57,11 @@ class Barrier(_Array):
         arrivals, name = static_int(arrivals, "`arrivals`"), choose_name(name, "barrier")
         self._value = emit(barriers.barrier, arrivals=arrivals, name=name, count=_count(count)).result
 
-    def arrive(self, count: int = 1, *, expect_bytes: Any = None) -> None:
+    def arrive(self, arrivals: int = 1, *, expect_bytes: Any = None) -> None:
         """Arrives for the whole group, after all its earlier accesses to memory. It first expects `expect_bytes`."""
         if expect_bytes is not None:
             self.expect_bytes(expect_bytes)
-        emit(barriers.arrive, barrier_operand(self), count=static_int(count, "`count`"))
+        emit(barriers.arrive, barrier_operand(self), count=static_int(arrivals, "`arrivals`"))
 
     def expect_bytes(self, nbytes: Any) -> None:
         """The present phase also waits for this many bytes, of loads with `arrive=False`. It is no arrival."""

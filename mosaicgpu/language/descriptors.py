@@ -63,14 +63,17 @@ class Descriptor:
 
     @property
     def block_shape(self) -> tuple[int, ...]:
+        """The elements that one copy moves."""
         return self._buffer.shape
 
     @property
     def dtype(self) -> DType:
+        """The element type."""
         return self._buffer.dtype
 
     @property
     def at(self) -> Indexer:
+        """`at[i, j]` is the block whose first element has those coordinates."""
         return Indexer(self._block)
 
     def __getitem__(self, corner: Any) -> NoReturn:

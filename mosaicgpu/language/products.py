@@ -14,14 +14,14 @@ from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.fragments import operand_layouts, result_layout
 
 
-def mma(a: Value | Ref, b: Value | Ref, c: Any = None) -> Value:
-    """Gives `a @ b + c`, for `a` [M,K] and `b` [K,N], both bf16 or both f16. Left out, `c` is zero in float32.
+def mma(a: Value | Ref, b: Value | Ref, acc: Any = None) -> Value:
+    """Gives `a @ b + acc`, for `a` [M,K] and `b` [K,N], both bf16 or both f16. Left out, `acc` is zero in float32.
 
-    An operand that is a ref is loaded in the layout that it needs. The warps share out the result as the layout of `c`
-    says, or else as those of `a` and `b` do, or else by rows first.
+    An operand that is a ref is loaded in the layout that it needs. The warps share out the result as the layout of
+    `acc` says, or else as those of `a` and `b` do, or else by rows first.
     """
     a, b = (operand if isinstance(operand, Ref) else as_value(operand) for operand in (a, b))
-    total = zeros((*a.shape[:1], *b.shape[1:]), F32) if c is None else as_value(c)
+    total = zeros((*a.shape[:1], *b.shape[1:]), F32) if acc is None else as_value(acc)
     ops.check_shapes(*((matrix.dtype, matrix.shape) for matrix in (a, b, total)))
     rows, columns = total.shape
     layout = stated_layout(total) or result_layout(rows, columns, scope().warps, stated_layout(a), stated_layout(b))

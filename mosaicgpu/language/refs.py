@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -47,18 +48,27 @@ class Ref:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The logical shape, whatever the transforms."""
         return self._selection.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
     def dtype(self) -> DType:
+        """The element type."""
         return self._value.ref.dtype
 
     @property
     def at(self) -> Indexer:
+        """`at[index]` is the smaller ref, where `ref[index]` would load it."""
         return Indexer(self._window)
 
     @property

@@ -61,22 +61,27 @@ class Value:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """That of the whole array, over all threads."""
         return self._traced.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes, which is 0 for a scalar."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def dtype(self) -> DType:
+        """The element type."""
         return self._traced.value.array.dtype
 
     @property
     def layout(self) -> Layout:
+        """Which register, lane and warp holds each element."""
         return self._traced.value.array.layout
 
     def astype(self, dtype: Any, *, saturate: bool = False) -> Value:
@@ -110,35 +115,39 @@ class Value:
 
     @property
     def T(self) -> Value:
+        """The same elements with the axes reversed. No data moves."""
         return self.transpose()
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Value:
-        """Narrow floats are summed in float32 and rounded once; narrow integers give 32 bits."""
+        """The sum. Narrow floats are summed in float32 and rounded once; narrow integers give 32 bits."""
         wide, result = sum_types(self.dtype)
         total = self.astype(wide)._reduce(arithmetic.add, axis, keepdims)
         return (total + 0).astype(result)  # A sum starts from +0, which turns a total of -0 into +0.
 
     def prod(self, axis: Axes = None, keepdims: bool = False) -> Value:
-        """In the same types as `sum`."""
+        """The product, in the same types as `sum`."""
         wide, result = sum_types(self.dtype)
         return self.astype(wide)._reduce(arithmetic.multiply, axis, keepdims).astype(result)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """The mean, computed in float32. That of integers stays float32."""
         total = self.astype(F32).sum(axis, keepdims)
         return (total / (self.size // total.size)).astype(self.dtype if is_float(self.dtype) else F32)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Value:
-        """NaN wins."""
+        """The greatest element. NaN wins."""
         return self._reduce(arithmetic.maximum, axis, keepdims)
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Value:
-        """NaN wins."""
+        """The least element. NaN wins."""
         return self._reduce(arithmetic.minimum, axis, keepdims)
 
     def any(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """Whether some element is true, or not zero."""
         return self.astype(BOOL).max(axis, keepdims)
 
     def all(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """Whether every element is true, or not zero."""
         return self.astype(BOOL).min(axis, keepdims)
 
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> Value:

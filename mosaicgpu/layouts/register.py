@@ -156,6 +156,7 @@ class Layout(ShownAsPicture):
 
     @property
     def rank(self) -> int:
+        """The number of axes."""
         return len(self.lanes[0])
 
     @functools.cached_property
@@ -182,6 +183,7 @@ class Layout(ShownAsPicture):
 
     @property
     def T(self) -> Layout:
+        """This layout with its axes reversed."""
         return self.transpose()
 
     def fit(self, shape: Sequence[int]) -> Layout:

@@ -26,39 +26,44 @@ class FragmentedArray:
 
     @staticmethod
     def build(type: ArrayType, register: Callable[[Coord], ir.Value]) -> FragmentedArray:
+        """The array whose register at each offset is `register(offset)`."""
         return FragmentedArray(type, {offset: register(offset) for offset in _offsets(type)})
 
     @staticmethod
     def of(type: ArrayType, values: Iterable[ir.Value]) -> FragmentedArray:
-        """Takes registers in the order of `values`, which is row-major."""
+        """The array with these registers, in row-major order."""
         offsets, registers = _offsets(type), list(values)
         if len(registers) != len(offsets):
             raise LayoutError(f"Each thread holds {len(offsets)} registers of this {type}, not {len(registers)}.")
         return FragmentedArray(type, dict(zip(offsets, registers, strict=True)))
 
-    @staticmethod
-    def from_scalar(value: ir.Value, dtype: DType) -> FragmentedArray:
-        return FragmentedArray(scalar_type(dtype), {(): value})
-
     @property
     def values(self) -> list[ir.Value]:
+        """The registers, in row-major order."""
         return [self.registers[offset] for offset in _offsets(self.type)]
 
     @property
     def scalar(self) -> ir.Value:
+        """The one register of a value of shape ()."""
         return self.registers[()]
 
     def map(self, type: ArrayType, function: Callable[..., ir.Value], *others: FragmentedArray) -> FragmentedArray:
         """Applies `function` register by register, once for each distinct set of operands."""
         return map_distinct(type, lambda *columns: list(map(function, *columns)), self, *others)
 
-    def rearranged(self, type: ArrayType, source: Callable[[Coord], Coord]) -> FragmentedArray:
-        """Renames registers: the one at each offset of the result is this array's at `source(offset)`."""
-        return FragmentedArray.build(type, lambda offset: self.registers[source(offset)])
 
-    def broadcast(self, type: ArrayType) -> FragmentedArray:
-        shape = self.type.shape
-        return self.rearranged(type, lambda offset: tuple(map(operator.mod, offset, shape)))
+def from_scalar(value: ir.Value, dtype: DType) -> FragmentedArray:
+    return FragmentedArray(scalar_type(dtype), {(): value})
+
+
+def rearranged(array: FragmentedArray, type: ArrayType, source: Callable[[Coord], Coord]) -> FragmentedArray:
+    """Renames registers: the one at each offset of the result is the array's at `source(offset)`."""
+    return FragmentedArray.build(type, lambda offset: array.registers[source(offset)])
+
+
+def repeated(array: FragmentedArray, type: ArrayType) -> FragmentedArray:
+    shape = array.type.shape
+    return rearranged(array, type, lambda offset: tuple(map(operator.mod, offset, shape)))
 
 
 def _offsets(type: ArrayType) -> tuple[Coord, ...]:

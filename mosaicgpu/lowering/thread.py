@@ -42,6 +42,7 @@ class Thread:
         return self._context.emitter.value(self._context.group.warp)
 
     def constant(self, value: float, dtype: Any) -> ir.Value:
+        """A register that holds this number."""
         dtype = element_type(dtype)
         number = value.item() if isinstance(value, np.generic) else value
         if not isinstance(number, Number) or (isinstance(number, float) and not is_float(dtype)):

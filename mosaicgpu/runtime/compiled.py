@@ -55,18 +55,22 @@ class _Facts(NamedTuple):
 
 
 class CompiledKernel:
-    """One kernel at each stage of its compilation. All but `cubin`, `registers`, `spill_bytes` and `warnings` work
-    without ptxas."""
+    """One kernel at each stage of its compilation, from `mg.compile`.
+
+    All but `cubin`, `registers`, `spill_bytes` and `warnings` work without ptxas.
+    """
 
     def __init__(self, kernel: ir.Kernel) -> None:
         self._kernel = kernel
 
     @property
     def name(self) -> str:
+        """That of the body."""
         return self._kernel.name
 
     @property
     def arch(self) -> str:
+        """The architecture that it is built for."""
         return self._kernel.launch.target.name
 
     @property
@@ -81,19 +85,22 @@ class CompiledKernel:
 
     @property
     def ptx(self) -> str:
+        """What ptxas assembles, and the simulator runs."""
         return self._ptx
 
     @property
     def cubin(self) -> bytes:
+        """The binary that a GPU loads."""
         return self._assembled.cubin
 
     @property
     def registers(self) -> int:
-        """Those that each thread starts with."""
+        """The registers that each thread starts with."""
         return self._assembled.registers
 
     @property
     def spill_bytes(self) -> int:
+        """What each thread stores to local memory for lack of registers."""
         return self._assembled.spill_bytes
 
     @property
@@ -103,6 +110,7 @@ class CompiledKernel:
 
     @property
     def shared_bytes(self) -> int:
+        """A block's shared memory, the compiler's own included."""
         return self._facts.shared_bytes
 
     @property
@@ -120,6 +128,7 @@ class CompiledKernel:
 
     @property
     def resident_clusters(self) -> int:
+        """How many clusters the GPU can run at once."""
         return self.resident_blocks // math.prod(self._kernel.launch.cluster)
 
     def __repr__(self) -> str:

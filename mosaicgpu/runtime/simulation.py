@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import jax
 
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
     from mosaicgpu.sim import Counters
 
 
-class Simulation(NamedTuple):
+@dataclass(frozen=True)
+class Simulation:
     """What a function returned, and the bank conflicts and global-memory sectors of each line of its kernels."""
 
     result: Any

@@ -16,7 +16,7 @@ from mosaicgpu.sim.lanes import Array
 from mosaicgpu.sim.memory import Region, buffer_address
 from mosaicgpu.sim.program import Program
 from mosaicgpu.sim.symbols import Elements, Symbols
-from mosaicgpu.sim.tensor_map import TensorMap
+from mosaicgpu.sim.tensor_map import TensorMap, encode_tensor_map, spanned_bytes
 
 Argument = Array | np.generic | TensorMap
 
@@ -45,7 +45,7 @@ def bind(program: Program, args: Sequence[Argument], names: Symbols, findings: F
                 unit = argument.swizzle_unit
                 raise SimulationError(f"{name} has a swizzle unit of {unit}, which sm_{program.architecture} lacks")
             elements = _elements_of(argument.array) if argument.array.flags.c_contiguous else None
-            value = argument.encode(place(name, argument.spanned_bytes(), elements))
+            value = encode_tensor_map(argument, place(name, spanned_bytes(argument), elements))
         elif isinstance(argument, np.generic):
             value = np.asarray(argument).tobytes()
         elif not isinstance(argument, np.ndarray):

@@ -47,6 +47,7 @@ class LineCounters:
 
     @property
     def sectors_per_request(self) -> float:
+        """The mean over the requests to global memory, or 0 if there were none."""
         return self.sectors / self.global_requests if self.global_requests else 0.0
 
 

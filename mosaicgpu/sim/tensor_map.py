@@ -117,10 +117,9 @@ class TensorMap:
     """
 
     def __init__(
-        self, array: Array, box: Sequence[int], swizzle: int = 0, nan_fill: bool = False, swizzle_unit: int = 16
+        self, array: Array, box: Sequence[int], swizzle: int = 0, *, nan_fill: bool = False, swizzle_unit: int = 16
     ) -> None:
-        self.array = array
-        self.swizzle_unit = swizzle_unit
+        self.array, self.swizzle_unit = array, swizzle_unit
         # NumPy is free to give any stride to an axis of one element.
         strides = (*array.strides[:-1], array.itemsize) if array.shape[-1:] == (1,) else array.strides
         element = _ELEMENT_OF_DTYPE.get(array.dtype.name, f"u{8 * array.itemsize}")
@@ -132,28 +131,30 @@ class TensorMap:
         except Fault as fault:
             raise SimulationError(f"invalid tensor map of {array.dtype}{list(array.shape)}: {fault.message}") from None
 
-    def spanned_bytes(self) -> Array:
-        """The array's own memory, gaps between its rows included, and what a view's owner has of its last 16 bytes."""
-        size, span, owner = self.array.itemsize, self._tiling.span, self.array
-        while isinstance(owner.base, np.ndarray):
-            owner = owner.base
-        span += max(0, min(-span % 16, byte_bounds(owner)[1] - byte_bounds(self.array)[1]))
-        return as_strided(self.array.view(f"u{size}"), (span // size,), (size,)).view(np.uint8)
 
-    def encode(self, address: int) -> bytes:
-        tiling, rank = self._tiling, self.array.ndim
-        record = np.zeros((), ENCODING)
-        record["global_address"] = address
-        record["global_stride"][: rank - 1] = tiling.strides[-2::-1]
-        record["global_dim"][:rank] = tiling.shape[::-1]
-        record["box_dim"][:rank] = tiling.box[::-1]
-        record["element_stride"][:rank] = 1
-        record["rank"] = rank - 1
-        record["elemtype"] = _ELEMENTS.index(tiling.element)
-        record["swizzle_mode"] = SWIZZLE_WIDTHS.index(tiling.swizzle)
-        record["swizzle_atomicity"] = SWIZZLE_UNITS.index(tiling.swizzle_unit)
-        record["fill_mode"] = tiling.nan_fill
-        return record.tobytes()
+def spanned_bytes(tensor_map: TensorMap) -> Array:
+    """The array's own memory, gaps between its rows included, and what a view's owner has of its last 16 bytes."""
+    size, span, owner = tensor_map.array.itemsize, tensor_map._tiling.span, tensor_map.array
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    span += max(0, min(-span % 16, byte_bounds(owner)[1] - byte_bounds(tensor_map.array)[1]))
+    return as_strided(tensor_map.array.view(f"u{size}"), (span // size,), (size,)).view(np.uint8)
+
+
+def encode_tensor_map(tensor_map: TensorMap, address: int) -> bytes:
+    tiling, rank = tensor_map._tiling, tensor_map.array.ndim
+    record = np.zeros((), ENCODING)
+    record["global_address"] = address
+    record["global_stride"][: rank - 1] = tiling.strides[-2::-1]
+    record["global_dim"][:rank] = tiling.shape[::-1]
+    record["box_dim"][:rank] = tiling.box[::-1]
+    record["element_stride"][:rank] = 1
+    record["rank"] = rank - 1
+    record["elemtype"] = _ELEMENTS.index(tiling.element)
+    record["swizzle_mode"] = SWIZZLE_WIDTHS.index(tiling.swizzle)
+    record["swizzle_atomicity"] = SWIZZLE_UNITS.index(tiling.swizzle_unit)
+    record["fill_mode"] = tiling.nan_fill
+    return record.tobytes()
 
 
 @lru_cache(maxsize=256)

@@ -100,7 +100,7 @@ TYPES = [
     (lambda: tmem(128, 8).atomic_add(1), "or atomic"),  # <-
     (lambda: tmem(128, 8)[mg.iota(128)], "index array"),  # <-
     (lambda: layout(smem(128, 32)), "must be in tensor memory"),  # <-
-    (lambda: layout(tmem(128, 8), "8x8"), "`shape` is one of"),  # <-
+    (lambda: layout(tmem(128, 8), "8x8"), "`instruction` is one of"),  # <-
     (lambda: commit(mg.Barrier(), multicast=3), "axis of the cluster"),  # <-
     (lambda: commit(mg.Barrier().peer(1)), "use this block's own barrier"),  # <-
 ]

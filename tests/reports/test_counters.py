@@ -38,7 +38,8 @@ def test_a_column_of_shared_memory(buffer, conflicts):
         out[...] = picked
 
     x = np.arange(32 * 32, dtype=f32).reshape(32, 32)
-    result, counters = mg.simulate(column, x)
+    run = mg.simulate(column, x)
+    result, counters = run.result, run.counters
     np.testing.assert_array_equal(result, x[:, 5])
     lines = by_label(counters)
     assert (lines["rows"].shared_requests, lines["rows"].bank_conflicts) == (32, 0)

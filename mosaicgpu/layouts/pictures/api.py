@@ -34,6 +34,7 @@ class Picture:
 
     @functools.cached_property
     def svg(self) -> str:
+        """The picture as a whole SVG file."""
         return to_svg(self._grid)
 
     def _repr_svg_(self) -> str:

@@ -17,7 +17,7 @@ from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.lowering import atomics, bounds, journal, moves, transfer
 from mosaicgpu.lowering.addresses import Address, Site
 from mosaicgpu.lowering.context import Context, rule
-from mosaicgpu.lowering.fragmented import FragmentedArray
+from mosaicgpu.lowering.fragmented import FragmentedArray, repeated
 from mosaicgpu.nvvm.packing import reinterpreted
 from mosaicgpu.nvvm.words import Integer
 
@@ -87,7 +87,7 @@ def _indices(context: Context, array: FragmentedArray, moved: ArrayType) -> Mapp
     def index(register: ir.Value) -> Integer:
         return context.as_index(register, array.type.dtype)
 
-    return {offset: index(register) for offset, register in array.broadcast(moved).registers.items()}
+    return {offset: index(register) for offset, register in repeated(array, moved).registers.items()}
 
 
 def _check_unmasked_elements(

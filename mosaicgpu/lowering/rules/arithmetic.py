@@ -13,7 +13,7 @@ from mosaicgpu.dtypes import BF16, F16, bit_width
 from mosaicgpu.lowering import functions
 from mosaicgpu.lowering.context import Context, rule
 from mosaicgpu.lowering.conversions import convert
-from mosaicgpu.lowering.fragmented import FragmentedArray, map_distinct
+from mosaicgpu.lowering.fragmented import FragmentedArray, from_scalar, map_distinct
 from mosaicgpu.lowering.scalars import FUNCTIONS, PAIRED
 from mosaicgpu.nvvm.packing import elements, in_groups, pack, reinterpreted, unpack, vector
 from mosaicgpu.nvvm.types import I32, I64, constant, register_type
@@ -45,7 +45,7 @@ def _math(context: Context, op: Op, first: FragmentedArray, *others: FragmentedA
 
 @rule(arithmetic.constant)
 def _constant(context: Context, op: Op) -> FragmentedArray:
-    return FragmentedArray.from_scalar(constant(op["value"], op["dtype"]), op["dtype"])
+    return from_scalar(constant(op["value"], op["dtype"]), op["dtype"])
 
 
 @rule(arithmetic.cast)

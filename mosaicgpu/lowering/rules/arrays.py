@@ -13,7 +13,7 @@ from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.axes import reindex
 from mosaicgpu.lowering import journal, moves
 from mosaicgpu.lowering.context import Context, rule
-from mosaicgpu.lowering.fragmented import FragmentedArray
+from mosaicgpu.lowering.fragmented import FragmentedArray, rearranged, repeated
 from mosaicgpu.nvvm.types import register_type
 
 
@@ -31,7 +31,7 @@ def _iota(context: Context, op: Op) -> FragmentedArray:
 
 @rule(arrays.broadcast)
 def _broadcast(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
-    return array.broadcast(op.result.array)
+    return repeated(array, op.result.array)
 
 
 @rule(arrays.expand)
@@ -50,7 +50,7 @@ def _transpose(context: Context, op: Op, array: FragmentedArray) -> FragmentedAr
 def _reshape(context: Context, op: Op, array: FragmentedArray) -> FragmentedArray:
     source, result = array.type, op.result.array
     if arrays.reshapes_in_place(op):
-        return array.rearranged(result, lambda offset: reindex(offset, result.shape, source.shape))
+        return rearranged(array, result, lambda offset: reindex(offset, result.shape, source.shape))
     moves.Stage(context, op, source.shape, source.dtype).store(array)
     context.sync()
     return moves.Stage(context, op, result.shape, result.dtype).load(result)

@@ -13,7 +13,7 @@ from mosaicgpu.dialect.types import ArrayType
 from mosaicgpu.dtypes import BOOL, bit_width, is_signed
 from mosaicgpu.layouts.register import register_count
 from mosaicgpu.lowering.context import Context, rule
-from mosaicgpu.lowering.fragmented import FragmentedArray
+from mosaicgpu.lowering.fragmented import FragmentedArray, from_scalar
 from mosaicgpu.lowering.scalars import overloaded
 from mosaicgpu.nvvm.packing import opaque, pack, unpack, word_types
 from mosaicgpu.nvvm.types import register_type
@@ -82,7 +82,7 @@ def _for(
     # The distance left cannot overflow, as the next index can.
     left, stride = builder.sub(stop.scalar, index.scalar), step.scalar
     again = builder.icmp_unsigned(">", *(map(builder.neg, (left, stride)) if downwards else (left, stride)))
-    following = FragmentedArray.from_scalar(builder.add(index.scalar, stride), dtype)
+    following = from_scalar(builder.add(index.scalar, stride), dtype)
     e.keep_rolled(builder.cbranch(again, body.reached_with([following, *carried]), after.reached_with(carried)))
     return after.enter()
 

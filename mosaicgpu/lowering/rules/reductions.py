@@ -18,7 +18,7 @@ from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.reduction import Butterfly, plan_reduction, reduced_shape
 from mosaicgpu.lowering import journal, moves
 from mosaicgpu.lowering.context import Context, rule
-from mosaicgpu.lowering.fragmented import FragmentedArray
+from mosaicgpu.lowering.fragmented import FragmentedArray, from_scalar
 from mosaicgpu.nvvm import threads
 from mosaicgpu.nvvm.packing import map_words
 
@@ -36,7 +36,7 @@ def _reduce(context: Context, op: Op, *arrays: FragmentedArray) -> list[Fragment
     plan, kept = plan_reduction(arrays[0].type.layout, axes), reduced_shape(arrays[0].type.shape, axes)
 
     def combine(a: Row, b: Row) -> Row:
-        scalars = list(map(FragmentedArray.from_scalar, (*a, *b), dtypes * 2))
+        scalars = list(map(from_scalar, (*a, *b), dtypes * 2))
         return [result.scalar for result in context.lower_region(combiner, scalars)]
 
     rows = _fold(arrays, lambda offset: tuple(map(operator.mod, offset, kept)), combine)

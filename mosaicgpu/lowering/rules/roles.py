@@ -9,7 +9,7 @@ from mosaicgpu.dialect.ir import Op, Region
 from mosaicgpu.dialect.ops import roles
 from mosaicgpu.dtypes import I32
 from mosaicgpu.lowering.context import Context, Group, rule
-from mosaicgpu.lowering.fragmented import FragmentedArray
+from mosaicgpu.lowering.fragmented import from_scalar
 from mosaicgpu.nvvm import tcgen05, threads
 
 Warps = TypeVar("Warps", roles.Section, roles.Seat)
@@ -59,5 +59,5 @@ def _run_role(context: Context, seat: roles.Seat, budget: int | None, body: Regi
     copy = warp // role.warps if role.copies > 1 else 0
     registers = min(block.registers, budget or block.registers)
     context.group = Group(role.warps, warp % role.warps, registers, copy, copy + seat.first_barrier)
-    context.lower_region(body, [FragmentedArray.from_scalar(context.emitter.value(copy), I32)])
+    context.lower_region(body, [from_scalar(context.emitter.value(copy), I32)])
     context.group = block

@@ -24,17 +24,20 @@ from mosaicgpu.tools.tuning.workers import Workers, contexts_in_force
 
 
 class Tuned(Protocol):
+    """A function under `mg.autotune`, which is called as before, less the tuned keywords."""
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
-    def tune(self, /, *args: Any, **kwargs: Any) -> Outcome: ...
+    def tune(self, /, *args: Any, **kwargs: Any) -> Outcome:
+        """What tuning found for these arguments. It tunes only if nothing is remembered."""
 
 
-def autotune(function: None = None, /, **grid: Sequence[Any]) -> Autotune:
+def autotune(_function: None = None, /, **grid: Sequence[Any]) -> Autotune:
     """Decorates a JAX function, which is then called with the fastest combination of these keywords' values.
 
     A caller who passes one of the keywords pins it. `function.tune(*arguments)` tunes ahead, and gives what it found.
     """
-    require_options(function, "autotune")
+    require_options(_function, "autotune")
     if not grid:
         raise KernelError("`mg.autotune` needs a keyword to tune.", hint="write `@mg.autotune(stages=(2, 3))`.")
     for name, values in grid.items():
@@ -61,6 +64,7 @@ class Autotune:
         return replace(self, where=where or self.where, tolerance=replace(self.tolerance, **bounds))
 
     def __call__(self, function: Callable[..., Any]) -> Tuned:
+        """Gives the tuned function."""
         tuner = _Tuner(self, function)
 
         @functools.wraps(function, updated=())
