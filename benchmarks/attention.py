@@ -16,7 +16,8 @@ import mosaicgpu as mg
 from benchmarks.peers import pallas_attentions
 from benchmarks.report import OURS, print_row, require
 from mosaicgpu.kernels import attention
-from mosaicgpu.tools.timing import median_seconds, normal
+from mosaicgpu.tools.references import normal
+from mosaicgpu.tools.timing import median_seconds
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "attention.py"
 WITH_GRADIENTS = 3.5  # The backward pass has five products where the forward pass has two.

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 
 import mosaicgpu as mg
 from benchmarks.report import OURS, print_row, require
-from mosaicgpu.tools.timing import median_seconds, normal, rounding_error
+from mosaicgpu.tools.references import normal, rounding_error
+from mosaicgpu.tools.timing import median_seconds
 
 VECTOR_BYTES = 16
 

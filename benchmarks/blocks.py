@@ -13,7 +13,8 @@ import jax.numpy as jnp
 
 from benchmarks.bandwidth import require_close, time_beside_copy
 from benchmarks.report import OURS, print_row, require
-from mosaicgpu.tools.timing import median_seconds, normal, product_error, rounding_error, through_cublas
+from mosaicgpu.tools.references import normal, product_error, rounding_error, through_cublas
+from mosaicgpu.tools.timing import median_seconds
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "block_ops.py"
 ARRAYS = [("f32", (16384, 16384)), ("bf16", (16384, 32768)), ("bf16", (20001, 20008)), ("bf16", (20001, 20001))]

@@ -20,7 +20,7 @@ import mosaicgpu as mg
 from benchmarks.peers import pallas_matmul
 from benchmarks.report import OURS, print_row, require
 from mosaicgpu.kernels import matmul
-from mosaicgpu.tools.timing import normal, product_error, rounding_error
+from mosaicgpu.tools.references import normal, product_error, rounding_error
 
 SIZE, ROUNDS = 4096, 3
 CUBIN, PALLAS = "cubin", "Pallas"

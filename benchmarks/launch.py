@@ -8,7 +8,8 @@ import numpy as np
 
 import mosaicgpu as mg
 from benchmarks.report import OURS, print_row, require
-from mosaicgpu.tools.timing import median_seconds, normal
+from mosaicgpu.tools.references import normal
+from mosaicgpu.tools.timing import median_seconds
 
 ARRAY = jax.ShapeDtypeStruct((128,), jnp.float32)
 

@@ -16,7 +16,7 @@ from benchmarks.peers import pallas_ragged_dots
 from benchmarks.report import OURS, print_row, require, require_clean
 from benchmarks.rotation import Rotation
 from mosaicgpu.kernels import matmul, ragged_dot
-from mosaicgpu.tools.timing import normal, product_error, rounding_error, through_cublas
+from mosaicgpu.tools.references import normal, product_error, rounding_error, through_cublas
 
 SHAPES = [
     *((size,) * 3 for size in (2048, 4096, 8192)),

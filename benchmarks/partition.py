@@ -15,7 +15,8 @@ import mosaicgpu as mg
 from benchmarks.report import OURS, print_row, require, require_clean
 from mosaicgpu.kernels.gemm.problem import Tiling
 from mosaicgpu.kernels.gemm.work import Sweep, clusters_for
-from mosaicgpu.tools.timing import median_seconds, normal, product_error, rounding_error, through_cublas
+from mosaicgpu.tools.references import normal, product_error, rounding_error, through_cublas
+from mosaicgpu.tools.timing import median_seconds
 
 SIZES = (4096, 8192)
 GROUPS = 2

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from benchmarks.report import OURS, print_row, require
 from benchmarks.rotation import Operands, Rotation
 from mosaicgpu.kernels import rms_norm, softmax
-from mosaicgpu.tools.timing import normal, relative_error, rounding_error
+from mosaicgpu.tools.references import normal, relative_error, rounding_error
 
 ARRAY_BYTES = 2**28
 ROUNDS = 5

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import mosaicgpu as mg
 from benchmarks.report import OURS, print_row, require, require_clean
 from mosaicgpu.kernels import scaled_dot
-from mosaicgpu.tools.timing import median_seconds, normal, product_error, rounding_error, through_cublas
+from mosaicgpu.tools.references import normal, product_error, rounding_error, through_cublas
+from mosaicgpu.tools.timing import median_seconds
 
 BLOCK = 32
 LAYERS = 8  # Thin products are timed this many to a call, each on its own weights, so that L2 and Python do not count.

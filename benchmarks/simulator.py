@@ -21,7 +21,7 @@ import numpy as np
 from benchmarks.peers import interpreted_pallas_matmul
 from benchmarks.report import require
 from mosaicgpu.kernels import matmul
-from mosaicgpu.tools.timing import rounding_error
+from mosaicgpu.tools.references import rounding_error
 
 ROOT = Path(__file__).parents[1]
 SHAPE, ROUNDS = (1024, 1024, 1024), 3

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from mosaicgpu.dialect.ops import cp_async as _ops
-from mosaicgpu.errors import static_int
 from mosaicgpu.language.barriers import Barrier, barrier_operand
 from mosaicgpu.language.refs import Ref, ref_operand, selection_of
 from mosaicgpu.language.tracing import emit, scope
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.derived import widest_layout
+from mosaicgpu.static import static_bool, static_int
 
 __all__ = ["commit", "load", "wait"]
 
@@ -38,7 +38,8 @@ def load(
     widest = widest_layout(selection.shape, source.dtype, scope().warps) if 0 not in selection.shape else None
     (ref, *rest), attributes, layout = selection.operands([], mask, layout, otherwise=widest)
     rest += [] if barrier is None else [barrier_operand(barrier)]
-    emit(_ops.load, ref, target, *rest, layout=layout, **attributes, commit=bool(commit) and barrier is None)
+    commit = static_bool(commit, "commit") and barrier is None
+    emit(_ops.load, ref, target, *rest, layout=layout, **attributes, commit=commit)
 
 
 def commit() -> None:

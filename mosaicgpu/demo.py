@@ -7,7 +7,8 @@ import jax.numpy as jnp
 
 from mosaicgpu.kernels import matmul
 from mosaicgpu.runtime.devices import default_gpu, target_of
-from mosaicgpu.tools.timing import median_seconds, normal, product_error, rounding_error, through_cublas
+from mosaicgpu.tools.references import normal, product_error, rounding_error, through_cublas
+from mosaicgpu.tools.timing import median_seconds
 
 
 def run_demo() -> int:

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from mosaicgpu.errors import KernelError
+from mosaicgpu.integers import ceil_div
 
 DType: TypeAlias = np.dtype[Any]
 Number: TypeAlias = bool | int | float
@@ -95,7 +96,7 @@ def bit_width(dtype: DType) -> int:
 
 
 def byte_count(dtype: DType, elements: int) -> int:
-    return -(-elements * bit_width(dtype) // 8)
+    return ceil_div(elements * bit_width(dtype), 8)
 
 
 def integer_range(dtype: DType) -> range:

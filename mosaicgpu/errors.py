@@ -5,25 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 import linecache
-import operator
 import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
-from typing import Any
-
-__all__ = [
-    "CompileError",
-    "DeadlockError",
-    "KernelError",
-    "LayoutError",
-    "Location",
-    "RaceError",
-    "ResourceError",
-    "SimulationError",
-    "TargetError",
-]
 
 
 def source_lines(file: str) -> list[str]:
@@ -162,29 +148,3 @@ class RaceError(SimulationError):
 
 class DeadlockError(SimulationError):
     """No warp of a simulated kernel can make progress."""
-
-
-def static_int(value: Any, what: str, minimum: int | None = None) -> int:
-    """`value` as a Python integer, or an error that calls it `what`."""
-    if isinstance(value, bool) or not hasattr(type(value), "__index__"):
-        raise KernelError(f"{what} must be a Python integer, but it is {value!r}.")
-    try:
-        number = operator.index(value)
-    except (TypeError, KernelError):
-        raise KernelError(f"{what} must be an integer known while tracing, but it is {value!r}.") from None
-    if minimum is not None and number < minimum:
-        raise KernelError(f"{what} must be at least {minimum}, but it is {number}.")
-    return number
-
-
-def require_options(function: Any, decorator: str) -> None:
-    """Refuses a decorator that was applied with no parentheses, and so got the function in place of its options."""
-    if function is not None:
-        raise KernelError(f"`mg.{decorator}` needs its parentheses.", hint=f"write `@mg.{decorator}(...)`.")
-
-
-def static_ints(values: Any, what: str, minimum: int | None = None) -> tuple[int, ...]:
-    """One integer, or a tuple or list of them, as a tuple."""
-    if isinstance(values, tuple | list):
-        return tuple(static_int(value, f"Each entry of {what}", minimum) for value in values)
-    return (static_int(values, what[0].upper() + what[1:], minimum),)

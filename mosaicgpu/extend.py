@@ -11,12 +11,13 @@ from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import custom
 from mosaicgpu.dialect.types import ArrayType
 from mosaicgpu.dtypes import element_type
-from mosaicgpu.errors import KernelError, static_ints
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language.recipes import Traced
 from mosaicgpu.language.tracing import call_body, definition_of, emit, name_of
 from mosaicgpu.language.values import Value, as_value, traced_of
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.lowering.thread import Thread
+from mosaicgpu.static import static_ints
 
 __all__ = ["ArrayType", "FragmentedArray", "Op", "Thread"]
 

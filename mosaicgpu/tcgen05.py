@@ -11,7 +11,6 @@ from typing import Any
 from mosaicgpu.dialect.ops import tcgen05 as _ops
 from mosaicgpu.dialect.ops import tensor_memory as _memory
 from mosaicgpu.dialect.ops.checks import check_choice
-from mosaicgpu.errors import static_int
 from mosaicgpu.language.barriers import Barrier, barrier_operand
 from mosaicgpu.language.refs import Ref, ref_operand
 from mosaicgpu.language.tracing import emit, is_tracing, scope
@@ -19,6 +18,7 @@ from mosaicgpu.language.values import scalar_operand
 from mosaicgpu.layouts import Layout, TensorBuffer
 from mosaicgpu.layouts.tensor_memory import tensor_layout
 from mosaicgpu.layouts.tensor_transfers import SHAPES
+from mosaicgpu.static import static_bool, static_bools, static_int
 from mosaicgpu.targets import WARPGROUP_WARPS
 
 __all__ = ["commit", "copy", "fence_after_sync", "fence_before_sync", "layout", "mma"]
@@ -52,13 +52,13 @@ def mma(
     """
     refs = map(ref_operand, (acc, a, b))
     scales = [ref_operand(scale) for scale in (a_scale, b_scale) if scale is not None]
-    form = {"collective": bool(collective), "weight_stationary": bool(weight_stationary)}
+    form = static_bools(collective=collective, weight_stationary=weight_stationary)
     emit(_ops.mma, *refs, scalar_operand(accumulate), *scales, regions=(), **form)
 
 
 def copy(source: Ref, destination: Ref, *, collective: bool = False) -> None:
     """Starts a copy from shared to tensor memory. This group's later products see it with no wait between them."""
-    emit(_ops.copy, ref_operand(source), ref_operand(destination), collective=bool(collective))
+    emit(_ops.copy, ref_operand(source), ref_operand(destination), collective=static_bool(collective, "collective"))
 
 
 def commit(barrier: Barrier, *, collective: bool = False, multicast: int | None = None) -> None:
@@ -68,7 +68,7 @@ def commit(barrier: Barrier, *, collective: bool = False, multicast: int | None 
     of the cluster, and in their pairs if it is collective too.
     """
     axis = None if multicast is None else static_int(multicast, "`multicast`, an axis of the cluster,")
-    emit(_ops.commit, barrier_operand(barrier), collective=bool(collective), multicast=axis)
+    emit(_ops.commit, barrier_operand(barrier), collective=static_bool(collective, "collective"), multicast=axis)
 
 
 def fence_before_sync() -> None:

@@ -16,9 +16,10 @@ import numpy as np
 
 from mosaicgpu import dtypes as _dtypes
 from mosaicgpu.dialect.types import fit_layout
-from mosaicgpu.errors import KernelError, LayoutError, static_int, static_ints
+from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.layouts import Buffer, Layout, Swizzle, TensorBuffer, Tile, Transpose
 from mosaicgpu.layouts.transforms import Transform
+from mosaicgpu.static import static_int, static_ints
 
 try:
     from hypothesis import strategies as st

@@ -10,12 +10,13 @@ from typing import Any
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import tma as _ops
-from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language.barriers import Barrier, barrier_operand
 from mosaicgpu.language.descriptors import Descriptor
 from mosaicgpu.language.refs import Ref, ref_operand
 from mosaicgpu.language.tracing import emit
 from mosaicgpu.language.values import scalar_operand
+from mosaicgpu.static import static_bool, static_bools, static_int
 
 __all__ = ["Descriptor", "commit", "load", "prefetch", "store", "store_wait"]
 
@@ -48,7 +49,7 @@ def load(
     """
     axis = None if multicast is None else static_int(multicast, "`multicast`, an axis of the cluster,")
     operands = _end(source), _end(destination), barrier_operand(barrier), *_optional(predicate)
-    emit(_ops.load, *operands, multicast=axis, bulk=bool(bulk), arrive=bool(arrive), cache=cache)
+    emit(_ops.load, *operands, multicast=axis, cache=cache, **static_bools(bulk=bulk, arrive=arrive))
 
 
 def store(
@@ -75,7 +76,7 @@ def store(
         cache: "evict_first" or "evict_last", for L2.
     """
     scalars = _optional(predicate) if rows is None else _optional(True if predicate is None else predicate, rows)
-    options: dict[str, Any] = {"bulk": bool(bulk), "reduce": reduce, "commit": bool(commit), "cache": cache}
+    options = {"reduce": reduce, "cache": cache, **static_bools(bulk=bulk, commit=commit)}
     emit(_ops.store, _end(source), _end(destination), *scalars, **options)
 
 
@@ -94,7 +95,7 @@ def store_wait(pending: int = 0, *, reads_only: bool = False) -> None:
 
     With `reads_only` it waits only until their sources have been read, which is enough to reuse them or to end.
     """
-    emit(_ops.store_wait, pending=static_int(pending, "`pending`"), reads_only=bool(reads_only))
+    emit(_ops.store_wait, pending=static_int(pending, "`pending`"), reads_only=static_bool(reads_only, "reads_only"))
 
 
 def _end(ref: Any) -> ir.Value:

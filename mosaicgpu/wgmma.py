@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from mosaicgpu.dialect.ops import wgmma as _ops
 from mosaicgpu.dialect.types import AccumulatorType
 from mosaicgpu.dtypes import F32, DType, element_type, is_float
-from mosaicgpu.errors import KernelError, static_int, static_ints
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language.names import choose_name
 from mosaicgpu.language.recipes import broadcast
 from mosaicgpu.language.refs import Ref, ref_operand
@@ -16,6 +16,7 @@ from mosaicgpu.language.tracing import emit, scope
 from mosaicgpu.language.values import Value, as_value, scalar_operand, traced_of
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.register import restricted
+from mosaicgpu.static import static_int, static_ints
 
 __all__ = ["Accumulator", "mma", "wait"]
 

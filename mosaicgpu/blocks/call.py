@@ -12,11 +12,12 @@ from mosaicgpu.blocks.body import Body
 from mosaicgpu.blocks.order import order_grid
 from mosaicgpu.blocks.plan import Plan
 from mosaicgpu.blocks.spec import specs_of
-from mosaicgpu.errors import KernelError, ResourceError, static_int, static_ints
+from mosaicgpu.errors import KernelError, ResourceError
 from mosaicgpu.layouts import Buffer, TensorBuffer
 from mosaicgpu.runtime import arguments
 from mosaicgpu.runtime.devices import multiprocessor_count, resolve_target
 from mosaicgpu.runtime.kernel import jax_function, kernel
+from mosaicgpu.static import static_int, static_ints
 
 
 def block_call(

@@ -13,6 +13,7 @@ from mosaicgpu.blocks.grid import unflatten
 from mosaicgpu.blocks.spec import Blocked
 from mosaicgpu.dtypes import E8M0, I32, I64, U8, bit_width
 from mosaicgpu.errors import LayoutError
+from mosaicgpu.integers import power_of_two_factor, round_up
 from mosaicgpu.language.barriers import Barrier
 from mosaicgpu.language.control import loop
 from mosaicgpu.language.creation import iota, zeros
@@ -20,7 +21,7 @@ from mosaicgpu.language.indexing import ds
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import scope
 from mosaicgpu.language.values import Value, as_value, where
-from mosaicgpu.layouts import Layout, gf2
+from mosaicgpu.layouts import Layout
 from mosaicgpu.targets import WARP_LANES
 
 Indices = Sequence[int | Value]
@@ -91,8 +92,8 @@ def _each_element(
     """
     if not blocked.shape:
         return move(array, as_value(True), tile, as_value(True))
-    starts, total, warps = _starts(blocked, indices), math.prod(blocked.sizes), gf2.power_of_two_factor(scope().warps)
-    count = min(gf2.round_up(total, warps * WARP_LANES), ELEMENTS_IN_FLIGHT * warps * WARP_LANES)
+    starts, total, warps = _starts(blocked, indices), math.prod(blocked.sizes), power_of_two_factor(scope().warps)
+    count = min(round_up(total, warps * WARP_LANES), ELEMENTS_IN_FLIGHT * warps * WARP_LANES)
     tile = tile if tile.ndim else tile.reshape(1)
 
     @loop(0, total, count)

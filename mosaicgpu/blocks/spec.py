@@ -11,7 +11,8 @@ import jax
 import numpy as np
 
 from mosaicgpu.dtypes import describe, is_integer
-from mosaicgpu.errors import KernelError, Location, static_int
+from mosaicgpu.errors import KernelError, Location
+from mosaicgpu.integers import ceil_div
 from mosaicgpu.language.lending import at_point
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import call_body, definition_of, here
@@ -19,6 +20,7 @@ from mosaicgpu.language.values import Value
 from mosaicgpu.layouts import Buffer
 from mosaicgpu.layouts.memory import SWIZZLE_ROWS
 from mosaicgpu.layouts.transforms import Transform, widest_swizzle
+from mosaicgpu.static import static_int
 
 
 @dataclass(frozen=True, init=False)
@@ -68,7 +70,7 @@ class Blocked:
                 f"The block shape {self.block} needs a size for each axis of {self._subject}.", self.location
             )
         self.sizes = tuple(size or 1 for size in self.block)
-        self.counts = tuple(-(-extent // size) for extent, size in zip(self.shape, self.sizes, strict=True))
+        self.counts = tuple(map(ceil_div, self.shape, self.sizes))
         try:
             self.buffer = _buffer([size for size in self.block if size], array.dtype, spec.transforms)
         except KernelError as error:

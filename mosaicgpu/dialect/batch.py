@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from mosaicgpu.dialect.types import BUFFER_ALIGNMENT
 from mosaicgpu.errors import KernelError, ResourceError
+from mosaicgpu.integers import ceil_div, round_up
 
 MAX_ITEMS = 2**30  # An item's index is a TMA coordinate, and must stay in 32 bits where the launch is rounded up.
 
@@ -49,8 +50,8 @@ class Batch:
         """
         copies, left = list[int](), self.items
         for size, limit in zip(grid[::-1], limits[::-1], strict=True):
-            beyond = -(-left // (limit // size))
-            copies.insert(0, -(-left // beyond))
+            beyond = ceil_div(left, limit // size)
+            copies.insert(0, ceil_div(left, beyond))
             left = beyond
         if left > 1:
             raise ResourceError(f"{self.items:,} grids of {tuple(grid)} exceed CUDA's limit of {tuple(limits)}.")
@@ -59,4 +60,4 @@ class Batch:
 
 def item_stride(nbytes: int) -> int:
     """Each item starts as aligned as a whole array does, so that the body's vectors and copies stay legal."""
-    return nbytes + -nbytes % BUFFER_ALIGNMENT
+    return round_up(nbytes, BUFFER_ALIGNMENT)

@@ -12,6 +12,7 @@ import re
 from pathlib import Path
 
 from mosaicgpu.disk.files import UNFINISHED
+from mosaicgpu.integers import ceil_div
 
 SUFFIX = ".mgcache"
 TALLY = "blocks.mgtally"
@@ -22,7 +23,7 @@ _OURS = re.compile(rf"[0-9a-f]{{64}}{re.escape(SUFFIX)}(\.\w+{re.escape(UNFINISH
 
 
 def blocks_of(nbytes: int) -> int:
-    return max(1, -(-nbytes // BLOCK_BYTES))
+    return max(1, ceil_div(nbytes, BLOCK_BYTES))
 
 
 def mark_used(entry: Path) -> None:

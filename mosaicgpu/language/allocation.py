@@ -7,11 +7,13 @@ from typing import Any
 
 from mosaicgpu.dialect.ops import memory, tensor_memory
 from mosaicgpu.dtypes import U8, element_type
-from mosaicgpu.errors import KernelError, static_ints
+from mosaicgpu.errors import KernelError
+from mosaicgpu.integers import round_up
 from mosaicgpu.language.names import choose_name
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import emit
 from mosaicgpu.layouts import Buffer, TensorBuffer
+from mosaicgpu.static import static_bool, static_ints
 
 
 def smem(buffer: Buffer, *, name: str | None = None) -> Ref:
@@ -41,7 +43,7 @@ def smem_union(*members: Buffer | Sequence[Buffer], name: str | None = None) -> 
         for buffer in group:
             layout, end = memory.shared_type(buffer).memory, placed[-1].stop if placed else 0
             alignment = layout.alignment // layout.per_byte
-            start, strictest = end + -end % alignment, max(strictest, alignment)
+            start, strictest = round_up(end, alignment), max(strictest, alignment)
             placed.append(range(start, start + layout.nbytes))
     storage = Buffer(max(placed[-1].stop for placed in spans), U8)
     whole = Ref(emit(memory.smem, buffer=storage, name=name, alignment=strictest).result)
@@ -58,4 +60,5 @@ def smem_union(*members: Buffer | Sequence[Buffer], name: str | None = None) -> 
 def workspace(shape: int | Sequence[int], dtype: Any, *, zeroed: bool = True, name: str | None = None) -> Ref:
     """Global memory that all blocks share for the length of one call. It starts as zeros, unless `zeroed` is false."""
     shape, name = static_ints(shape, "a workspace's shape", 1), choose_name(name, "workspace")
-    return Ref(emit(memory.workspace, shape=shape, dtype=element_type(dtype), name=name, zeroed=bool(zeroed)).result)
+    zeroed = static_bool(zeroed, "zeroed")
+    return Ref(emit(memory.workspace, shape=shape, dtype=element_type(dtype), name=name, zeroed=zeroed).result)

@@ -10,12 +10,13 @@ import numpy as np
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import barriers
 from mosaicgpu.dialect.types import BarrierType
-from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language.control import when
 from mosaicgpu.language.names import choose_name
 from mosaicgpu.language.refs import check_held, in_block
 from mosaicgpu.language.tracing import current, emit
 from mosaicgpu.language.values import Value, scalar_operand
+from mosaicgpu.static import static_int
 
 
 class _Array:

@@ -6,18 +6,17 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import arithmetic, arrays, reductions
 from mosaicgpu.dtypes import I32
-from mosaicgpu.errors import KernelError
+from mosaicgpu.integers import power_of_two_factor
 from mosaicgpu.language import shaping
 from mosaicgpu.language.recipes import Traced, aligned, apply, broadcast, with_new_axes
 from mosaicgpu.language.tracing import emit, inside, open_region
 from mosaicgpu.layouts import Layout, gf2
 from mosaicgpu.layouts.derived import in_registers, with_plain_copies
 from mosaicgpu.layouts.register import register_bases
+from mosaicgpu.static import static_bool
 
 Row: TypeAlias = Sequence[Traced]  # One value for each operand.
 Combiner: TypeAlias = Callable[[Row, Row], Row]
@@ -26,8 +25,7 @@ MAX_RADIX = 16
 
 
 def reduce(operands: Row, combine: Combiner, axes: tuple[int, ...], keepdims: bool) -> Row:
-    if not isinstance(keepdims, bool | np.bool_):
-        raise KernelError(f"`keepdims` must be a bool, not {keepdims!r}.", hint="to choose a type, use `.astype`.")
+    keepdims = static_bool(keepdims, "keepdims", hint="to choose a type, use `.astype`.")
     given = aligned(operands)
     if not axes:
         return list(map(Traced, given))
@@ -101,7 +99,7 @@ def _radix(layout: Layout, shape: tuple[int, ...], axis: int) -> int:
         return shape[axis]
     in_thread = gf2.Subspace(register_bases(layout, shape))
     in_warp = gf2.Subspace([*register_bases(layout, shape), *layout.lanes])
-    bits = gf2.units(len(shape), axis, 1, min(gf2.power_of_two_factor(shape[axis]), MAX_RADIX))
+    bits = gf2.units(len(shape), axis, 1, min(power_of_two_factor(shape[axis]), MAX_RADIX))
     levels = ["thread" if bit in in_thread else bit if bit in in_warp else "block" for bit in bits]
     return 1 << next((count for count, level in enumerate(levels) if level != levels[0]), len(levels))
 

@@ -9,7 +9,7 @@ from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import arrays
 from mosaicgpu.dialect.types import fit_layout
 from mosaicgpu.dtypes import F32, I32, element_type
-from mosaicgpu.errors import KernelError, static_int, static_ints
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language import shaping
 from mosaicgpu.language.recipes import Recipe, Traced, broadcast, with_new_axes
 from mosaicgpu.language.tracing import emit
@@ -17,6 +17,7 @@ from mosaicgpu.language.values import Value, as_value, is_weak, promoted, traced
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.axes import normalize_axes
 from mosaicgpu.layouts.register import restricted
+from mosaicgpu.static import static_int, static_ints
 
 
 def broadcast_to(value: Any, shape: int | Sequence[int], *, layout: Layout | None = None) -> Value:

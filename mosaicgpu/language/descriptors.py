@@ -10,7 +10,7 @@ from mosaicgpu.dialect.affine import affine_of
 from mosaicgpu.dialect.ops import descriptors
 from mosaicgpu.dialect.ops.checks import check_choice, check_index
 from mosaicgpu.dtypes import DType
-from mosaicgpu.errors import KernelError, LayoutError, static_int, static_ints
+from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.language.indexing import DynamicSlice, ds
 from mosaicgpu.language.names import choose_name
 from mosaicgpu.language.refs import Indexer, Ref, ref_operand
@@ -18,6 +18,7 @@ from mosaicgpu.language.tracing import emit
 from mosaicgpu.language.values import Value, scalar_operand
 from mosaicgpu.layouts import Buffer
 from mosaicgpu.layouts.transforms import Transform
+from mosaicgpu.static import static_int, static_ints
 
 
 class Descriptor:

@@ -6,9 +6,9 @@ from typing import Any
 
 from mosaicgpu.dialect.ops import arithmetic
 from mosaicgpu.dtypes import is_float
-from mosaicgpu.errors import static_int
 from mosaicgpu.language.tracing import emit
 from mosaicgpu.language.values import Value, elementwise, math_function, promoted, scalar_operand
+from mosaicgpu.static import static_int
 
 
 def minimum(a: Any, b: Any, /) -> Value:

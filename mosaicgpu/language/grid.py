@@ -6,9 +6,10 @@ from typing import TypeVar
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import grid
-from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language.tracing import Step, current, emit, scope
 from mosaicgpu.language.values import Value
+from mosaicgpu.static import static_int
 
 Index = TypeVar("Index", int, Value)
 

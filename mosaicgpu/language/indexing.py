@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.errors import KernelError
+from mosaicgpu.static import static_int
 
 
 def parse_index(index: Any, rank: int, what: str) -> tuple[list[Any], tuple[int, ...]]:

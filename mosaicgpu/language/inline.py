@@ -6,10 +6,11 @@ from typing import Any
 
 from mosaicgpu.dialect.ops import custom
 from mosaicgpu.dtypes import element_type
-from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language.recipes import aligned
 from mosaicgpu.language.tracing import emit
 from mosaicgpu.language.values import Value, as_value, traced_of
+from mosaicgpu.static import static_bool, static_int
 
 
 def inline_ptx(text: str, result: Any, *values: Any, pack: int = 1, pure: bool = True) -> Any:
@@ -28,5 +29,6 @@ def inline_ptx(text: str, result: Any, *values: Any, pack: int = 1, pure: bool =
             f"PTX needs the type of {untyped[0]}.", hint="pass it as, say, `jnp.float16(1)`, or put it in the text."
         )
     operands = aligned([traced_of(as_value(value)) for value in values])
-    op = emit(custom.inline_ptx, *operands, text=text, results=dtypes, pack=static_int(pack, "`pack`"), pure=bool(pure))
+    pack, pure = static_int(pack, "`pack`"), static_bool(pure, "pure")
+    op = emit(custom.inline_ptx, *operands, text=text, results=dtypes, pack=pack, pure=pure)
     return tuple(map(Value, op.results)) if several else Value(op.result)

@@ -18,6 +18,7 @@ from mosaicgpu.language import functions
 from mosaicgpu.language.creation import broadcast_in_dim, full
 from mosaicgpu.language.tracing import call_body, current, name_of
 from mosaicgpu.language.values import Value, as_value, elementwise, in_float32, is_weak, math_function, where
+from mosaicgpu.static import static_bool
 
 
 def map(function: Callable[..., Any], *values: Any, approx: bool = False) -> Any:
@@ -38,7 +39,7 @@ def map(function: Callable[..., Any], *values: Any, approx: bool = False) -> Any
             f"JAX cannot trace `{name_of(function)}` on {operands}: {str(error).partition(chr(10))[0]}",
             hint="write it with `jax.numpy`, choose with `jnp.where`, and close over options instead of passing them.",
         ) from error
-    replay = _Replay(name_of(function), bool(approx))
+    replay = _Replay(name_of(function), static_bool(approx, "approx"))
     return jax.tree.unflatten(jax.tree.structure(results), replay.run(jaxpr, [x.astype(x.dtype) for x in operands]))
 
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import jax
 
-from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language import combining
 from mosaicgpu.language.combining import Combiner, Row
 from mosaicgpu.language.recipes import broadcast_shape
 from mosaicgpu.language.tracing import call_body, definition_of
 from mosaicgpu.language.values import Axes, Value, as_value, traced_of
 from mosaicgpu.layouts.axes import normalize_axes
+from mosaicgpu.static import static_bool, static_int
 
 
 def reduce(combiner: Callable[[Any, Any], Any], values: Any, axis: Axes = None, keepdims: bool = False) -> Any:
@@ -30,7 +31,7 @@ def scan(combiner: Callable[[Any, Any], Any], values: Any, axis: int = 0, *, rev
     """As `jax.lax.associative_scan`. The combiner takes scalars as that of `reduce` does, but need not commute."""
     row, combine, tree, rank = _prepared(combiner, values)
     (along,) = normalize_axes(static_int(axis, "The axis"), rank)
-    return _as_tree(tree, combining.scan(row, combine, along, bool(reverse)))
+    return _as_tree(tree, combining.scan(row, combine, along, static_bool(reverse, "reverse")))
 
 
 def _as_tree(tree: Any, row: Row) -> Any:

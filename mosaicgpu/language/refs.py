@@ -12,7 +12,7 @@ from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import memory, peers
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BOOL, DType, element_type
-from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language.access import Selection
 from mosaicgpu.language.indexing import DynamicSlice, parse_index, static_range
 from mosaicgpu.language.names import choose_name
@@ -22,6 +22,7 @@ from mosaicgpu.language.tracing import current, emit
 from mosaicgpu.language.values import Value, scalar_operand, traced_of
 from mosaicgpu.layouts import Buffer, Layout, TensorBuffer
 from mosaicgpu.layouts.axes import permutation
+from mosaicgpu.static import static_int
 
 
 class Indexer:

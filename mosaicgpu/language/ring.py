@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
 from mosaicgpu.dialect.ops import rings
-from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language.barriers import Barrier, slot_barrier
 from mosaicgpu.language.names import choose_name
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import MustEnter, current, emit
 from mosaicgpu.layouts import Buffer, TensorBuffer
+from mosaicgpu.static import static_int
 
 
 class Ring:

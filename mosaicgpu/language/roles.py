@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import roles
-from mosaicgpu.errors import KernelError, require_options, static_int
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language.tracing import call_procedure, current, emit, inside, is_tracing, name_of, open_region
 from mosaicgpu.language.values import Value
+from mosaicgpu.static import require_options, static_int
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,13 @@ from typing import Any
 from mosaicgpu.dialect.ops import arithmetic, arrays
 from mosaicgpu.dialect.types import fit_layout
 from mosaicgpu.dtypes import I32, DType, bit_width
-from mosaicgpu.errors import KernelError, static_ints
+from mosaicgpu.errors import KernelError
+from mosaicgpu.integers import is_power_of_two
 from mosaicgpu.language.recipes import Recipe, Traced, apply, cook
 from mosaicgpu.language.tracing import emit, scope
-from mosaicgpu.layouts import Layout, gf2
+from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.derived import default_layout, in_registers, reshaped
+from mosaicgpu.static import static_ints
 
 
 def indices(shape: tuple[int, ...], axis: int, layout: Layout | None = None) -> Traced:
@@ -72,7 +74,7 @@ def take(traced: Traced, ranges: Sequence[range]) -> Traced:
     ranges = [range(r[0], r[0] + 1) if len(r) == 1 else r for r in ranges]
     sizes = tuple(map(len, ranges))
     for axis, span in enumerate(ranges):
-        if span.step > 1 and gf2.is_power_of_two(span.step) and traced.shape[axis] % span.step == 0:
+        if span.step > 1 and is_power_of_two(span.step) and traced.shape[axis] % span.step == 0:
             first, phase = divmod(span.start, span.step)
             parts = [*ranges[:axis], range(first, first + len(span)), range(phase, phase + 1), *ranges[axis + 1 :]]
             return reshape(take(split_axis(traced, axis, span.step), parts), sizes)

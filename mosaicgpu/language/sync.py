@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mosaicgpu.dialect.ops import sync
 from mosaicgpu.language.tracing import emit
+from mosaicgpu.static import static_bool
 
 
 def sync_threads() -> None:
@@ -36,4 +37,4 @@ def async_fence(*, covers_global: bool = False) -> None:
 
     Only kernels with `auto_barriers=False` need it. `covers_global` extends it to global memory.
     """
-    emit(sync.async_fence, covers_global=bool(covers_global))
+    emit(sync.async_fence, covers_global=static_bool(covers_global, "covers_global"))

@@ -12,7 +12,7 @@ import numpy as np
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import arithmetic
 from mosaicgpu.dtypes import BOOL, F32, I32, DType, Number, compute_type, element_type, exactly, is_float
-from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language import combining, shaping
 from mosaicgpu.language.indexing import DynamicSlice, parse_index, static_range
 from mosaicgpu.language.promotion import promote, sum_types
@@ -20,6 +20,7 @@ from mosaicgpu.language.recipes import Traced, apply, broadcast, with_new_axes
 from mosaicgpu.language.tracing import emit
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.axes import normalize_axes, permutation
+from mosaicgpu.static import static_bool, static_bools, static_int
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -92,7 +93,7 @@ class Value:
         dtype = element_type(dtype)
         if dtype == self.dtype and not saturate:
             return Value(self._traced)
-        return Value(apply(arithmetic.cast, self._traced, dtype=dtype, saturate=bool(saturate)))
+        return Value(apply(arithmetic.cast, self._traced, dtype=dtype, saturate=static_bool(saturate, "saturate")))
 
     def bitcast(self, dtype: Any) -> Value:
         """The same bits as another type. As in NumPy's `view`, the last axis makes up for a change of width."""
@@ -181,7 +182,7 @@ class Value:
         wide, result = sum_types(self.dtype)
         x = (self.reshape(-1) if axis is None else self).astype(wide)
         (along,) = normalize_axes(static_int(axis or 0, "The axis"), x.ndim)
-        (scanned,) = combining.scan([x._traced], _by(kind), along, bool(reverse))
+        (scanned,) = combining.scan([x._traced], _by(kind), along, static_bool(reverse, "reverse"))
         return Value(scanned).astype(result if self.dtype == BOOL else self.dtype)
 
     def __getitem__(self, index: Any) -> Value:
@@ -348,7 +349,7 @@ def in_float32(function: Callable[..., Value], *operands: Value) -> Value:
 
 def math_function(function: str, *operands: Any, approx: bool = False) -> Value:
     def compute(*floats: Value) -> Value:
-        return Value(apply(arithmetic.math_, *map(traced_of, floats), function=function, approx=bool(approx)))
+        return Value(apply(arithmetic.math_, *map(traced_of, floats), function=function, **static_bools(approx=approx)))
 
     return in_float32(compute, *promoted(*operands, as_floats=True))
 

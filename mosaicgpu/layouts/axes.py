@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from mosaicgpu.errors import LayoutError, static_ints
+from mosaicgpu.errors import LayoutError
 from mosaicgpu.layouts.gf2 import Coord
+from mosaicgpu.static import static_ints
 
 
 def normalize_axes(axis: int | Sequence[int], rank: int) -> tuple[int, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mosaicgpu.errors import LayoutError
+from mosaicgpu.integers import is_power_of_two
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.memory import MemoryLayout
@@ -48,7 +49,7 @@ def _is_linear(memory: MemoryLayout) -> bool:
     """Whether each bit of each index that threads can differ in has an address bit to itself."""
     inner = (digit.size for digits in memory.digits for digit in digits[:-1])
     strides = (digit.stride for digits in memory.digits for digit in digits if digit.size > 1)
-    return all(map(gf2.is_power_of_two, (*inner, *strides)))
+    return all(map(is_power_of_two, (*inner, *strides)))
 
 
 def _counted_passes(plan: Transfer, memory: MemoryLayout, lanes: tuple[Coord, ...]) -> int:

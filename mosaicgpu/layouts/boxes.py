@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 
 from mosaicgpu.errors import LayoutError
+from mosaicgpu.integers import ceil_div, round_up
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.memory import MemoryLayout
 from mosaicgpu.layouts.transforms import TMA_ALIGNMENT
@@ -86,8 +87,8 @@ def covering_boxes(shape: Coord, itemsize: int, box: Coord | None = None) -> Box
     if box is None:
         inner_first, room = list[int](), PREFETCH_BOX_BYTES // itemsize
         for extent in shape[::-1]:
-            size = -(-extent // -(-extent // min(MAX_BOX_EXTENT, room)))
-            inner_first.append(size if inner_first else size + -size % (GRANULE // itemsize))
+            size = ceil_div(extent, ceil_div(extent, min(MAX_BOX_EXTENT, room)))
+            inner_first.append(size if inner_first else round_up(size, GRANULE // itemsize))
             room //= inner_first[-1]
         box = tuple(inner_first[::-1])
     steps = [range(0, extent, size) for extent, size in zip(shape, box, strict=True)]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from mosaicgpu.dtypes import DType, bit_width
 from mosaicgpu.errors import LayoutError
+from mosaicgpu.integers import power_of_two_factor
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.axes import reindex
 from mosaicgpu.layouts.gf2 import Coord
@@ -22,15 +23,15 @@ def default_layout(shape: Coord, warps: int) -> Layout:
     It depends on the shape alone, so that values of one shape combine whatever their types. Runs of 4 fill a 16-byte
     access with 32-bit elements; longer ones would split each of their accesses in two.
     """
-    warps = gf2.power_of_two_factor(warps)
-    per_thread = math.prod(map(gf2.power_of_two_factor, shape)) // (warps * WARP_LANES)
+    warps = power_of_two_factor(warps)
+    per_thread = math.prod(map(power_of_two_factor, shape)) // (warps * WARP_LANES)
     return Layout.strided(shape, max(1, min(4, per_thread)), warps)
 
 
 def widest_layout(shape: Coord, dtype: DType, warps: int) -> Layout:
     """A coalesced layout with runs of 16 bytes, or as near as the last axis allows, even if threads are left over."""
-    run = min(128 // bit_width(dtype), gf2.power_of_two_factor(shape[-1]) if shape else 1)
-    return Layout.strided(shape, run, gf2.power_of_two_factor(warps))
+    run = min(128 // bit_width(dtype), power_of_two_factor(shape[-1]) if shape else 1)
+    return Layout.strided(shape, run, power_of_two_factor(warps))
 
 
 def merge_layouts(a: Layout, b: Layout) -> Layout | None:
@@ -45,10 +46,10 @@ def merge_layouts(a: Layout, b: Layout) -> Layout | None:
 
 def spread_over(layout: Layout, shape: Coord, axes: Sequence[int], warps: int) -> Layout:
     """Gives threads that would hold copies parts of `axes`, along which `layout` spreads nothing, to hold instead."""
-    rank, count = layout.rank, LANE_BITS + gf2.power_of_two_factor(warps).bit_length() - 1
+    rank, count = layout.rank, LANE_BITS + power_of_two_factor(warps).bit_length() - 1
     threads = [*layout.lanes, *layout.warps, *[(0,) * rank] * count][:count]
     idle = [bit for bit, basis in enumerate(threads) if not any(basis)]
-    bits = [u for d in sorted(axes, reverse=True) for u in gf2.units(rank, d, 1, gf2.power_of_two_factor(shape[d]))]
+    bits = [u for d in sorted(axes, reverse=True) for u in gf2.units(rank, d, 1, power_of_two_factor(shape[d]))]
     run = max(0, min(2, len(bits) - len(idle)))  # Runs of up to 4, as in the default layout.
     for bit, basis in zip(idle, bits[run:], strict=False):
         threads[bit] = basis

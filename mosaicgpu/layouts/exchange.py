@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from mosaicgpu.dtypes import DType, bit_width
+from mosaicgpu.integers import power_of_two_factor
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.banks import BANK_BYTES, LINE_BYTES, passes, request_lanes
 from mosaicgpu.layouts.gf2 import Coord
@@ -71,7 +72,7 @@ def plan_exchange(source: Layout, target: Layout, shape: Coord, dtype: DType) ->
 
 
 def _chunk(source: Layout, target: Layout, shape: Coord, dtype: DType) -> Coord:
-    chunk = list(map(gf2.power_of_two_factor, shape))
+    chunk = list(map(power_of_two_factor, shape))
     for axis, least in enumerate(map(max, source.tile, target.tile)):
         while chunk[axis] > least and math.prod(chunk) * dtype.itemsize > MAX_ROUND_BYTES:
             chunk[axis] //= 2

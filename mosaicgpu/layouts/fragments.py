@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from mosaicgpu.errors import LayoutError
+from mosaicgpu.integers import power_of_two_factor
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.register import Layout, extents
 
@@ -44,10 +45,10 @@ def result_layout(rows: int, columns: int, warps: int, left: Layout | None, righ
     """The warps stand as they do in the operands that have a layout. Those still free take rows, and then columns."""
     left = left if left and left.lanes == Layout.mma_left((1, 1)).lanes else None  # Others are refused later.
     right = right if right and right.lanes == Layout.mma_right((1, 1)).lanes else None
-    count = gf2.power_of_two_factor(warps).bit_length() - 1
+    count = power_of_two_factor(warps).bit_length() - 1
     free = [
-        *([] if left else gf2.units(2, 0, ROWS, gf2.power_of_two_factor(rows))),
-        *([] if right else gf2.units(2, 1, COLUMNS, gf2.power_of_two_factor(columns))),
+        *([] if left else gf2.units(2, 0, ROWS, power_of_two_factor(rows))),
+        *([] if right else gf2.units(2, 1, COLUMNS, power_of_two_factor(columns))),
     ]
     of_left, of_right = ([*(layout.warps if layout else ()), *[(0, 0)] * count][:count] for layout in (left, right))
     stated = [(row, column) for (row, _), (_, column) in zip(of_left, of_right, strict=True)]

@@ -72,18 +72,6 @@ def set_bits(n: int) -> list[int]:
     return [bit for bit in range(n.bit_length()) if n >> bit & 1]
 
 
-def is_power_of_two(n: int) -> bool:
-    return n > 0 and n & (n - 1) == 0
-
-
-def power_of_two_factor(n: int) -> int:
-    return n & -n
-
-
-def round_up(n: int, step: int) -> int:
-    return n + -n % step
-
-
 class Subspace:
     """A span that grows vector by vector, and can say which of them sum to a given one."""
 

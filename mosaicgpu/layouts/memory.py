@@ -14,7 +14,7 @@ import numpy as np
 
 from mosaicgpu.dtypes import DType, bit_width
 from mosaicgpu.errors import LayoutError
-from mosaicgpu.layouts import gf2
+from mosaicgpu.integers import ceil_div, is_power_of_two
 from mosaicgpu.layouts.gf2 import Coord
 
 SWIZZLE_UNIT = 16  # Bytes that a swizzle keeps together.
@@ -90,7 +90,7 @@ class MemoryLayout:
 
     @property
     def nbytes(self) -> int:
-        return -(-math.prod(self.shape) * self.bits // 8)
+        return ceil_div(math.prod(self.shape) * self.bits, 8)
 
     @functools.cached_property
     def reach(self) -> int:
@@ -155,7 +155,7 @@ class MemoryLayout:
 
     def is_additive(self, axis: int, extent: int) -> bool:
         """Whether offsets add when an index below `extent` is added to one that shares no bit with it."""
-        return all(gf2.is_power_of_two(tile) or tile % extent == 0 for tile in self.boundaries(axis))
+        return all(is_power_of_two(tile) or tile % extent == 0 for tile in self.boundaries(axis))
 
     def __str__(self) -> str:
         def in_bytes(addresses: int) -> str:
@@ -197,4 +197,4 @@ def _truncated(digits: tuple[Digit, ...], size: int) -> tuple[Digit, ...]:
     first, *rest = digits
     if size <= first.size or not rest:
         return (Digit(size, first.stride),)
-    return (first, *_truncated(tuple(rest), -(-size // first.size)))
+    return (first, *_truncated(tuple(rest), ceil_div(size, first.size)))

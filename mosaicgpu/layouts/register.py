@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from mosaicgpu.dtypes import bit_width, element_type
-from mosaicgpu.errors import LayoutError, static_int, static_ints
+from mosaicgpu.errors import LayoutError
+from mosaicgpu.integers import is_power_of_two, next_power_of_two, power_of_two_factor
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.axes import insert_axes, normalize_axes, permutation
 from mosaicgpu.layouts.gf2 import Coord
-from mosaicgpu.layouts.inline import ShownAsPicture
+from mosaicgpu.layouts.notebooks import ShownAsPicture
+from mosaicgpu.static import static_int, static_ints
 from mosaicgpu.targets import WARP_LANES, WARPGROUP_WARPS
 
 LANE_BITS = 5
@@ -72,7 +74,7 @@ class Layout(ShownAsPicture):
         axes = tuple(reversed(range(rank))) if order is None else static_ints(order, "the order")
         if any(len(sizes) != rank for sizes in levels) or sorted(axes) != list(range(rank)):
             raise LayoutError(f"A blocked layout needs one entry for each axis in each of {levels} and {axes}.")
-        if not all(map(gf2.is_power_of_two, itertools.chain(*levels))) or math.prod(levels[1]) != WARP_LANES:
+        if not all(map(is_power_of_two, itertools.chain(*levels))) or math.prod(levels[1]) != WARP_LANES:
             raise LayoutError(f"A blocked layout needs powers of two and {WARP_LANES} lanes, but it has {levels}.")
         covered, bases = (1,) * rank, []
         for sizes in levels:
@@ -88,7 +90,7 @@ class Layout(ShownAsPicture):
         """
         shape = static_ints(shape, "the shape", 1)
         rank, vector_bits, warp_bits = len(shape), _log2(vector, "vector"), _log2(warps, "warps")
-        bits = [u for d in reversed(range(rank)) for u in gf2.units(rank, d, 1, gf2.power_of_two_factor(shape[d]))]
+        bits = [u for d in reversed(range(rank)) for u in gf2.units(rank, d, 1, power_of_two_factor(shape[d]))]
         if vector_bits > len(bits):
             raise LayoutError(f"The shape {shape} does not divide into runs of {vector} elements.")
         threads = bits[vector_bits:] + [(0,) * rank] * (LANE_BITS + warp_bits)
@@ -229,7 +231,7 @@ def register_count(layout: Layout, shape: Coord) -> int:
 
 def register_bases(layout: Layout, shape: Coord) -> list[Coord]:
     """The register bases, and one more for each doubling of the tile that divides `shape`."""
-    doublings = (gf2.units(layout.rank, d, layout.tile[d], gf2.power_of_two_factor(n)) for d, n in enumerate(shape))
+    doublings = (gf2.units(layout.rank, d, layout.tile[d], power_of_two_factor(n)) for d, n in enumerate(shape))
     return sorted(itertools.chain(layout.registers, *doublings))
 
 
@@ -239,12 +241,12 @@ def copy_bits(layout: Layout, warps: int) -> int:
     held = gf2.Subspace(layout.registers)
     threads = layout.lanes + layout.warps
     copies = sum(1 << bit for bit, basis in enumerate(threads) if not held.add(basis)) | -(1 << len(threads))
-    return copies & (1 << (warps * WARP_LANES - 1).bit_length()) - 1
+    return copies & next_power_of_two(warps * WARP_LANES) - 1
 
 
 def _log2(value: int, what: str) -> int:
     number = static_int(value, f"`{what}`")
-    if not gf2.is_power_of_two(number):
+    if not is_power_of_two(number):
         raise LayoutError(f"`{what}` must be a power of two, but it is {number}.")
     return number.bit_length() - 1
 

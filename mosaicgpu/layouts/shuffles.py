@@ -12,6 +12,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mosaicgpu.integers import power_of_two_factor
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.register import LANE_BITS, Layout, register_bases
@@ -48,7 +49,7 @@ def plan_warp_move(source: Layout, shape: Coord, target: Layout, size: Coord, st
     wanted = register_bases(target, tuple(map(math.gcd, shape, size, start)))
     old, new = _thread_bases(source, target), _thread_bases(target, source)
     differences = list(map(gf2.xor, old, new))
-    inside = tuple(gf2.power_of_two_factor(extent) - 1 for extent in shape)
+    inside = tuple(power_of_two_factor(extent) - 1 for extent in shape)
     needed = [*differences, *{gf2.masked(gf2.add(start, offset), inside) for offset in target.offsets(size)}]
     if all(map(gf2.Subspace(held).__contains__, needed)):
         return WarpMove(((0,) * rank,) * len(old), None, tuple(differences), tuple(held), source.lanes)

@@ -11,9 +11,11 @@ from typing import Any, Self
 import numpy as np
 
 from mosaicgpu.dtypes import DType, bit_width, element_type, short_name
-from mosaicgpu.errors import LayoutError, ResourceError, static_int, static_ints
-from mosaicgpu.layouts.inline import ShownAsPicture
+from mosaicgpu.errors import LayoutError, ResourceError
+from mosaicgpu.integers import ceil_div, round_up
 from mosaicgpu.layouts.memory import Digit, MemoryLayout, Start, merged_digits
+from mosaicgpu.layouts.notebooks import ShownAsPicture
+from mosaicgpu.static import static_bool, static_int, static_ints
 
 LANES, COLUMNS, CELL_BYTES = 128, 512, 4
 QUARTER = 32  # The lanes that one warp can reach.
@@ -83,7 +85,7 @@ class TensorBuffer(ShownAsPicture):
     def __init__(
         self, shape: Sequence[int], dtype: Any, *, split: int = 1, copies: int = 1, packed: bool = True
     ) -> None:
-        self._set(shape, dtype, split, copies, bool(packed), holds_scales=False)
+        self._set(shape, dtype, split, copies, static_bool(packed, "packed"), holds_scales=False)
 
     @staticmethod
     def scales(shape: Sequence[int], dtype: Any, *, split: int = 1) -> TensorBuffer:
@@ -178,13 +180,13 @@ def _scale_digits(buffer: TensorBuffer, per_byte: int) -> tuple[list[Digit], lis
 
 def _scale_columns(buffer: TensorBuffer) -> int:
     """Those that hold four scales of every row."""
-    return -(-buffer.shape[-2] // buffer.split // SCALE_ROWS) * SCALE_ROWS // QUARTER
+    return round_up(ceil_div(buffer.shape[-2], buffer.split), SCALE_ROWS) // QUARTER
 
 
 def _matrix_columns(buffer: TensorBuffer) -> int:
     n, bits = buffer.shape[-1], bit_width(buffer.dtype) if buffer.packed else 32
     used = n // CELL_BYTES * _scale_columns(buffer) if buffer.holds_scales else n // buffer.split * bits // 32
-    return used + -used % COLUMN_ALIGNMENT
+    return round_up(used, COLUMN_ALIGNMENT)
 
 
 def overlaid_cells(memory: TensorLayout, other: MemoryLayout) -> TensorLayout:

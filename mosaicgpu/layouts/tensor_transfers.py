@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mosaicgpu.errors import LayoutError
+from mosaicgpu.integers import power_of_two_factor
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.register import LANE_BITS, Layout
@@ -164,7 +165,7 @@ def transfer_layout(memory: TensorLayout, name: str | None, warps: int) -> Layou
 
 def _layout_for(memory: TensorLayout, shape: Shape, warps: int) -> Layout:
     rank = len(memory.shape)
-    units = (u for axis, n in enumerate(memory.shape) for u in gf2.units(rank, axis, 1, gf2.power_of_two_factor(n)))
+    units = (u for axis, n in enumerate(memory.shape) for u in gf2.units(rank, axis, 1, power_of_two_factor(n)))
     free, zero = {int(memory.offset(unit)): unit for unit in units}, (0,) * rank
     if any(move and move not in free for move in _quarter_offsets(memory)):
         raise LayoutError(
@@ -179,7 +180,7 @@ def _layout_for(memory: TensorLayout, shape: Shape, warps: int) -> Layout:
         (move for move in free if move not in kept and _starts_instruction(shape, memory, move)),
         key=lambda move: (move < memory.row_pitch, move),
     )
-    stated, warpgroups = LANE_BITS - len(lanes), gf2.power_of_two_factor(warps).bit_length() - 3
+    stated, warpgroups = LANE_BITS - len(lanes), power_of_two_factor(warps).bit_length() - 3
     shared_out = [free.pop(spare.pop()) if spare else zero for _ in range(stated + warpgroups)]
     if zero in (lanes := lanes + shared_out[:stated]):
         raise LayoutError(f"It does not have the {shape.lanes} lanes by {32 * shape.words} bits of an instruction.")

@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from mosaicgpu.integers import power_of_two_factor
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.memory import MemoryLayout
@@ -56,7 +57,7 @@ def plan_common_vectors(layout: Layout, source: MemoryLayout, destination: Memor
 def _contiguous_run(memory: MemoryLayout, widest: int) -> list[Coord]:
     """The inverse image of the low address bits, as far as every such run is whole and aligned."""
     rank = len(memory.shape)
-    bits = (u for d, n in enumerate(memory.shape) for u in gf2.units(rank, d, 1, gf2.power_of_two_factor(n)))
+    bits = (u for d, n in enumerate(memory.shape) for u in gf2.units(rank, d, 1, power_of_two_factor(n)))
     at_offset = {memory.offset(bit): bit for bit in bits}
     run: list[Coord] = []
     while (width := memory.itemsize << len(run)) < min(widest * memory.per_byte, memory.alignment):

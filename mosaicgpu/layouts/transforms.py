@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from mosaicgpu.dtypes import DType, bit_width, describe, element_type
-from mosaicgpu.errors import LayoutError, static_int, static_ints
-from mosaicgpu.layouts.inline import ShownAsPicture
+from mosaicgpu.errors import LayoutError
 from mosaicgpu.layouts.memory import SWIZZLE_ROWS, SWIZZLE_UNIT, WIDE_UNIT, MemoryLayout, merged_digits
+from mosaicgpu.layouts.notebooks import ShownAsPicture
+from mosaicgpu.static import static_int, static_ints
 
 SWIZZLES = (128, 64, 32)
 TMA_ALIGNMENT = 128  # Of a box in shared memory.

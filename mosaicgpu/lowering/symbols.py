@@ -13,6 +13,7 @@ from mosaicgpu.dialect.ops import memory, roles
 from mosaicgpu.dialect.passes.requests import Allocation
 from mosaicgpu.dialect.passes.workspaces import Workspace
 from mosaicgpu.dialect.windows import window_of
+from mosaicgpu.integers import ceil_div
 from mosaicgpu.layouts.memory import MemoryLayout
 from mosaicgpu.layouts.tensor_memory import CELL_BYTES
 from mosaicgpu.lowering.context import Context
@@ -42,7 +43,7 @@ def _columns(allocation: Allocation) -> dict[str, Any]:
 def _elements(layout: MemoryLayout) -> dict[str, Any]:
     """A layout's last digit has no bound, and is given the one that the shape implies."""
     digits = [
-        [*map(tuple, inner), (-(-extent // math.prod(digit.size for digit in inner)), outermost.stride)]
+        [*map(tuple, inner), (ceil_div(extent, math.prod(digit.size for digit in inner)), outermost.stride)]
         for extent, (*inner, outermost) in zip(layout.shape, layout.digits, strict=True)
     ]
     swizzle = {"swizzle": layout.swizzle, "swizzle_unit": layout.swizzle_unit}

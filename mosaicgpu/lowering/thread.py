@@ -10,12 +10,13 @@ from llvmlite import ir
 
 from mosaicgpu.dialect.ops.custom import check_ptx
 from mosaicgpu.dtypes import Number, element_type, exactly, is_float
-from mosaicgpu.errors import KernelError, static_ints
+from mosaicgpu.errors import KernelError
 from mosaicgpu.layouts import Layout
 from mosaicgpu.lowering.context import Context
 from mosaicgpu.nvvm import threads
 from mosaicgpu.nvvm.inline import authors_ptx
 from mosaicgpu.nvvm.types import BF16, F16, F32, I1, I8, I16, I32, I64, constant, register_type
+from mosaicgpu.static import static_ints
 
 _BITS = {I1: 1, I8: 8, I16: 16, F16: 16, BF16: 16, I32: 32, F32: 32, I64: 64}
 

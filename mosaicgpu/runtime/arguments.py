@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from mosaicgpu.dtypes import describe, element_type, integer_range
-from mosaicgpu.errors import KernelError, static_int, static_ints
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language.tracing import is_tracing
+from mosaicgpu.static import static_int, static_ints
 
 
 def output_types(out_shape: Any) -> Any:

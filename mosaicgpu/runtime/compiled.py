@@ -20,8 +20,8 @@ from mosaicgpu.runtime.collector import collector_paused
 from mosaicgpu.runtime.devices import default_gpu, target_of
 from mosaicgpu.runtime.ffi import call_attributes, occupancy
 from mosaicgpu.runtime.identity import kernel_digest
+from mosaicgpu.runtime.parameters import plan_launch
 from mosaicgpu.runtime.plan import LaunchPlan
-from mosaicgpu.runtime.planning import plan_launch
 from mosaicgpu.targets import WARP_LANES
 
 T = TypeVar("T")

@@ -17,7 +17,8 @@ from mosaicgpu.dialect.ops import profile
 from mosaicgpu.dialect.ops.debug import is_observable
 from mosaicgpu.dialect.passes.logs import add_logs
 from mosaicgpu.dialect.passes.workspaces import list_workspaces
-from mosaicgpu.errors import KernelError, ResourceError, require_options, static_int
+from mosaicgpu.errors import KernelError, ResourceError
+from mosaicgpu.integers import ceil_div
 from mosaicgpu.language.body import trace_kernel
 from mosaicgpu.language.regions import log_sizes
 from mosaicgpu.language.tracing import name_of
@@ -27,6 +28,7 @@ from mosaicgpu.runtime.compiled import CompiledKernel
 from mosaicgpu.runtime.devices import multiprocessor_count, resolve_target
 from mosaicgpu.runtime.logs import send_p
 from mosaicgpu.runtime.primitive import launch_p
+from mosaicgpu.static import require_options, static_bool, static_int
 from mosaicgpu.targets import target_named
 
 _RECEIPT = jax.ShapeDtypeStruct((), np.int32)  # What a call with no outputs returns, so that it can be waited for.
@@ -66,6 +68,7 @@ def kernel(
     blocks = None if isinstance(grid, str) else arguments.three_axes(grid, "`grid`", 0)
     together = arguments.three_axes(cluster, "`cluster`", 1)
     warps, aliases = static_int(warps, "`warps`", 1), arguments.parse_aliases(input_output_aliases, len(outputs))
+    auto_barriers = static_bool(auto_barriers, "auto_barriers")
     if arch is not None:
         target_named(arch)
 
@@ -80,7 +83,7 @@ def kernel(
                 check_launch(launch := Launch(target, blocks, together, warps))
                 with collector_paused():
                     written = arguments.as_arguments(out_tree)
-                    traced = trace_kernel(body, launch, inputs, written, aliases, auto_barriers=bool(auto_barriers))
+                    traced = trace_kernel(body, launch, inputs, written, aliases, auto_barriers=auto_barriers)
                 if log_sizes.value is not None:
                     add_logs(traced, *log_sizes.value)
                 return traced
@@ -144,7 +147,7 @@ def _launch(
     """A workspace is one more result, and one that starts as zeros is those zeros in place."""
     kept = len(results)
     for workspace in (workspaces := list_workspaces(traced)):
-        results.append(jax.ShapeDtypeStruct((-(-workspace.nbytes // 4),), np.uint32))
+        results.append(jax.ShapeDtypeStruct((ceil_div(workspace.nbytes, 4),), np.uint32))
         if workspace.zeroed:
             aliases[len(operands)] = len(results) - 1
             operands.append(jnp.zeros(results[-1].shape, np.uint32))

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from mosaicgpu.errors import static_int
 from mosaicgpu.runtime import ffi
 from mosaicgpu.runtime.arguments import check_run_at_once
 from mosaicgpu.runtime.ffi.settings import Settings, in_force
+from mosaicgpu.static import static_bool, static_int
 
 if TYPE_CHECKING:
     from mosaicgpu.sim import Counters
@@ -35,7 +35,8 @@ def simulate(function: Callable[..., Any], *arguments: Any, seed: int = 0, check
     from mosaicgpu.sim.counters import summed  # A process that only uses GPUs never pays for the simulator.
 
     check_run_at_once("simulate", function, arguments)
-    settings, cpu = Settings(static_int(seed, "`seed`"), bool(checks)), jax.local_devices(backend="cpu")[0]
+    settings = Settings(static_int(seed, "`seed`"), static_bool(checks, "checks"))
+    cpu = jax.local_devices(backend="cpu")[0]
 
     def on_cpu(leaf: Any) -> Any:
         is_elsewhere = isinstance(leaf, jax.Array) and any(device.platform != "cpu" for device in leaf.devices())

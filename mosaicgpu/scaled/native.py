@@ -9,6 +9,7 @@ from mosaicgpu import tcgen05
 from mosaicgpu.dialect.types import Space
 from mosaicgpu.dtypes import E2M1, E4M3, E5M2, E8M0, F32, I8, DType
 from mosaicgpu.errors import LayoutError
+from mosaicgpu.integers import next_power_of_two, power_of_two_factor, round_up
 from mosaicgpu.language.allocation import smem, tmem
 from mosaicgpu.language.barriers import Barrier
 from mosaicgpu.language.creation import concatenate
@@ -17,7 +18,6 @@ from mosaicgpu.language.sync import async_fence, sync_threads
 from mosaicgpu.language.tracing import once_for_group, scope
 from mosaicgpu.language.values import Value
 from mosaicgpu.layouts import Buffer, Layout, TensorBuffer
-from mosaicgpu.layouts.gf2 import power_of_two_factor, round_up
 from mosaicgpu.layouts.operands import is_k_major, plan_operand
 from mosaicgpu.layouts.register import restricted
 from mosaicgpu.layouts.tensor_memory import CELL_BYTES, LANES, SCALE_ROWS
@@ -67,7 +67,7 @@ def _multiply(a: Operand, b: Operand) -> Value:
     sides, blocks = (("a", a, LANES), ("b", b, n)), k // BLOCKS[scale_type]
     left, right = (_in_shared(side, x.data, (rows, k), mixed=types != {E2M1}) for side, x, rows in sides)
     scales = [_staged_scales(side, x, (rows, blocks), scale_type) for side, x, rows in sides]
-    cells = TensorBuffer((LANES, 1 << (n - 1).bit_length()), F32)
+    cells = TensorBuffer((LANES, next_power_of_two(n)), F32)
     sums = once_for_group(cells, lambda: tmem(cells, name="scaled_dot sums")).at[:, :n]
     done = once_for_group("scaled_dot barrier", lambda: Barrier(name="scaled_dot done"))
 

@@ -17,7 +17,7 @@ from mosaicgpu.sim.dot_products import ACCUMULATOR_DTYPES
 from mosaicgpu.sim.lanes import POISON, WARP_SIZE, Array
 
 if TYPE_CHECKING:
-    from mosaicgpu.sim.tensor_core import Product
+    from mosaicgpu.sim.wgmma_queue import Product
 
 ROWS_PER_WARP = 16
 

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mosaicgpu.sim.closures import Outcome, Run, after_reading_clocks, assign, on_typed_values
-from mosaicgpu.sim.constants import integer_literal, literal_bits
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import ALL_LANES, FLOAT_TYPES, TYPE_BITS, UNSIGNED, Array, integer_dtype, integers_of
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.memory import WINDOW_BITS, WINDOW_OF_SPACE
 from mosaicgpu.sim.special_registers import CLOCKS, SPECIAL_REGISTERS
 from mosaicgpu.sim.storage import Storage
-from mosaicgpu.sim.syntax import Address, Module, Operand, Statement
+from mosaicgpu.sim.text.constants import integer_literal, literal_bits
+from mosaicgpu.sim.text.syntax import Address, Module, Operand, Statement
 
 _SPACE_SPELLINGS = {"shared::cta": "shared", "param::entry": "param", "param::func": "param"}
 

@@ -7,7 +7,7 @@ from mosaicgpu.sim.checks.accesses import Site, Step
 from mosaicgpu.sim.lanes import ALL_LANES, first_lane
 from mosaicgpu.sim.machine import Block, Warp
 from mosaicgpu.sim.reports import block_error
-from mosaicgpu.sim.syntax import Origin
+from mosaicgpu.sim.text.syntax import Origin
 
 
 def exit_lanes(warp: Warp, lanes: int, origin: Origin) -> None:

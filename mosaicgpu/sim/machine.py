@@ -28,8 +28,8 @@ from mosaicgpu.sim.symbols import Symbols
 from mosaicgpu.sim.tcgen05.memory import TensorMemory
 from mosaicgpu.sim.tcgen05.pipeline import Member, Pipeline
 from mosaicgpu.sim.tcgen05.warps import TensorWork
-from mosaicgpu.sim.tensor_core import WARPS_PER_GROUP, Warpgroup
 from mosaicgpu.sim.waits import Wait
+from mosaicgpu.sim.wgmma_queue import WARPS_PER_GROUP, Warpgroup
 
 if TYPE_CHECKING:
     from mosaicgpu.sim.program import Program

@@ -9,7 +9,7 @@ import numpy as np
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import WARP_SIZE, Array, poisoned_bytes
 from mosaicgpu.sim.symbols import Elements, Symbols
-from mosaicgpu.sim.syntax import Origin
+from mosaicgpu.sim.text.syntax import Origin
 
 if TYPE_CHECKING:
     from mosaicgpu.sim.checks.shadow import Shadow

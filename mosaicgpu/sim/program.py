@@ -13,10 +13,10 @@ from mosaicgpu.sim.closures import Run
 from mosaicgpu.sim.decoder import Decoder
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.ordering import block_bounds, convergence_ranks
-from mosaicgpu.sim.parser import parse
 from mosaicgpu.sim.storage import Storage
 from mosaicgpu.sim.stretches import stretches, with_longer_stretches
-from mosaicgpu.sim.syntax import Module, Origin
+from mosaicgpu.sim.text.parser import parse
+from mosaicgpu.sim.text.syntax import Module, Origin
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from mosaicgpu.errors import DeadlockError, SimulationError
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.machine import Block, Cluster, Warp
-from mosaicgpu.sim.syntax import Origin
+from mosaicgpu.sim.text.syntax import Origin
 from mosaicgpu.sim.waits import Explanation, Reason, Wait
 
 _MAX_WAITS_SHOWN = 4

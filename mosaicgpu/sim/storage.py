@@ -13,7 +13,7 @@ from mosaicgpu.sim.lanes import UNSIGNED, WARP_SIZE, Array, poisoned_register, s
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.memory import buffer_address
 from mosaicgpu.sim.special_registers import SPECIAL_REGISTERS, Reader
-from mosaicgpu.sim.syntax import Module, Scope, Variable
+from mosaicgpu.sim.text.syntax import Module, Scope, Variable
 
 
 def _round_up(value: int, multiple: int) -> int:

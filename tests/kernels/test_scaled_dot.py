@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import mosaicgpu as mg
-from mosaicgpu.kernels import scaled, scaled_dot, widening
-from mosaicgpu.kernels.scaled_formats import Scaled
+from mosaicgpu.kernels import scaled_dot
+from mosaicgpu.kernels.scaled import call, widening
+from mosaicgpu.kernels.scaled.formats import Scaled
 from tests.blackwell.support import e2m1, e4m3, e8m0
 from tests.scaled.support import (
     SCALES,
@@ -42,11 +43,11 @@ def take(monkeypatch):
     """Makes small products go the way of large ones."""
 
     def choose(way):
-        monkeypatch.setattr(scaled, "WIDENING_PAYS", (0, 0) if way == "widened" else (np.inf, np.inf))
-        scaled._scaled_dot.clear_cache()
+        monkeypatch.setattr(call, "WIDENING_PAYS", (0, 0) if way == "widened" else (np.inf, np.inf))
+        call._scaled_dot.clear_cache()
 
     yield choose
-    scaled._scaled_dot.clear_cache()
+    call._scaled_dot.clear_cache()
 
 
 def multiply(a, a_scale, b, b_scale, *rest, stored="MK,NK", arch=None):

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from mosaicgpu.errors import SimulationError
 from mosaicgpu.sim import run_ptx
-from mosaicgpu.sim.parser import MAX_VARIABLES
-from mosaicgpu.sim.tokens import MAX_CHARACTERS
+from mosaicgpu.sim.text.parser import MAX_VARIABLES
+from mosaicgpu.sim.text.tokens import MAX_CHARACTERS
 from tests.sim.damage import DAMAGES, HUGE, code_of, entry_braces, line_at
 from tests.sim.kernels import kernel
 from tests.sim.samples import CORPUS, OWN, sample

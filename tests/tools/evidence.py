@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from mosaicgpu.sim.parser import parse
+from mosaicgpu.sim.text.parser import parse
 
 # How a report spells an instruction, by the parts of its opcode that it keeps.
 SPELLINGS = [

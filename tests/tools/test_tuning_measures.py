@@ -16,6 +16,7 @@ import pytest
 import mosaicgpu as mg
 from mosaicgpu.testing import assert_same
 from mosaicgpu.tools import timing
+from mosaicgpu.tools.references import normal
 from mosaicgpu.tools.tuning import agreement, card
 from mosaicgpu.tools.tuning.agreement import Tolerance, difference
 from mosaicgpu.tools.tuning.in_place import overwritten
@@ -134,7 +135,7 @@ def test_a_slower_kernel_loses_although_a_dispatch_or_a_copy_would_take_longer_t
 
 @pytest.mark.card
 def test_the_time_of_a_long_call_is_what_python_measures():
-    a = timing.normal(0, (4096, 4096), bf16)
+    a = normal(0, (4096, 4096), bf16)
     plain = jax.jit(lambda a: mg.kernels.matmul(a, a))
     program = compile_repeated(plain, [a])
     # Other tests share the card, and can only slow a measurement.

@@ -10,6 +10,7 @@ from mosaicgpu.dialect.ir import Region, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_condition, check_index, layout_mismatch
 from mosaicgpu.dialect.types import Type
 from mosaicgpu.errors import KernelError, Location
+from mosaicgpu.integers import ceil_div
 
 MAX_DEPTH = 32
 
@@ -23,7 +24,7 @@ def nested_region(parent: Region, *, certain: bool = False) -> Region:
 
 def trip_count(start: Value, stop: Value, step: Value) -> int | None:
     distance, stride = (affine_of(stop) - affine_of(start)).static, affine_of(step).static
-    return None if distance is None or not stride else max(0, -(-distance // stride))
+    return None if distance is None or not stride else max(0, ceil_div(distance, stride))
 
 
 def _carrying(region: Region, carried: Sequence[Value]) -> Region:

@@ -12,7 +12,7 @@ from mosaicgpu.dialect.ops.checks import common_type
 from mosaicgpu.dialect.types import ArrayType, array_type, scalar_type
 from mosaicgpu.dtypes import BOOL, DType, bit_width
 from mosaicgpu.errors import KernelError, LayoutError
-from mosaicgpu.layouts import gf2
+from mosaicgpu.integers import ceil_div, is_power_of_two
 from mosaicgpu.layouts.register import register_count
 
 MAX_PTX_BYTES = 65536
@@ -30,7 +30,7 @@ class Rule:
 
 def ptx_registers(dtype: DType, pack: int) -> int:
     """How many PTX registers hold `pack` elements."""
-    return pack if dtype == BOOL else min(pack, -(-pack * bit_width(dtype) // 32))
+    return pack if dtype == BOOL else min(pack, ceil_div(pack * bit_width(dtype), 32))
 
 
 def check_ptx(text: str, operands: int) -> None:
@@ -58,7 +58,7 @@ def inline_ptx(
 ) -> list[ArrayType]:
     """Runs `text` on each `pack` consecutive registers of the operands."""
     like = common_type(*operands, dtypes=False) if operands else scalar_type(BOOL)
-    if not gf2.is_power_of_two(pack) or register_count(like.layout, like.shape) % pack:
+    if not is_power_of_two(pack) or register_count(like.layout, like.shape) % pack:
         raise LayoutError(
             f"`pack` must be a power of two that divides the {register_count(like.layout, like.shape)} elements that "
             f"each thread holds, but it is {pack}."

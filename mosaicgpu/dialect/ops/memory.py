@@ -14,7 +14,8 @@ from mosaicgpu.dialect.types import RefType, Space, argument_type
 from mosaicgpu.dialect.windows import overrun, window_of
 from mosaicgpu.dtypes import DType, bit_width, byte_count, describe
 from mosaicgpu.errors import KernelError, LayoutError, ResourceError
-from mosaicgpu.layouts import Buffer, MemoryLayout, TensorBuffer, gf2
+from mosaicgpu.integers import is_power_of_two
+from mosaicgpu.layouts import Buffer, MemoryLayout, TensorBuffer
 from mosaicgpu.layouts.tensor_memory import TensorLayout, overlaid_cells, tensor_layout
 from mosaicgpu.layouts.transforms import MAX_ALIGNMENT, memory_layout
 from mosaicgpu.layouts.views import bitcast_view, overlaid_view, reshaped_view
@@ -42,7 +43,7 @@ def tensor_type(buffer: object) -> RefType:
 @define("mg.smem", pure=True)
 def smem(scope: Scope, *, buffer: Buffer, name: str, alignment: int = 1) -> RefType:
     """`alignment` is in bytes, and counts where it is more than the buffer needs."""
-    if not gf2.is_power_of_two(alignment) or alignment > MAX_ALIGNMENT:
+    if not is_power_of_two(alignment) or alignment > MAX_ALIGNMENT:
         raise KernelError(f"An alignment is a power of two up to {MAX_ALIGNMENT}, not {alignment}.")
     type = shared_type(buffer)
     known = max(type.memory.alignment, alignment * type.memory.per_byte)

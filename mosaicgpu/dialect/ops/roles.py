@@ -11,7 +11,7 @@ from mosaicgpu.dialect.ir import Kernel, Launch, Op, Region, Role, Scope, define
 from mosaicgpu.dialect.types import scalar_type
 from mosaicgpu.dtypes import I32
 from mosaicgpu.errors import KernelError, Location, ResourceError
-from mosaicgpu.layouts.gf2 import round_up
+from mosaicgpu.integers import ceil_div, round_up
 from mosaicgpu.targets import WARP_LANES, WARPGROUP_WARPS
 
 REGISTER_STEP = 8
@@ -120,7 +120,7 @@ def role_plans(kernel: Kernel) -> list[list[Section]]:
 def launch_registers(kernel: Kernel, at_least: int) -> int | None:
     """The registers that each thread must start with for its roles' budgets to be met, if they state any."""
     totals = [sum((section.registers or 0) * section.warps for section in plan) for plan in role_plans(kernel)]
-    average = -(-max(totals, default=0) // kernel.launch.warps)
+    average = ceil_div(max(totals, default=0), kernel.launch.warps)
     return round_up(max(average, at_least), REGISTER_STEP) if average else None
 
 

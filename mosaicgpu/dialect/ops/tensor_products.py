@@ -15,6 +15,7 @@ from mosaicgpu.dialect.types import Space
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BF16, E2M1, E4M3, E5M2, E8M0, F16, F32, I8, U8, DType, bit_width, describe
 from mosaicgpu.errors import KernelError, LayoutError
+from mosaicgpu.integers import round_up
 from mosaicgpu.layouts import MemoryLayout, TensorBuffer
 from mosaicgpu.layouts.operands import STEP_BYTES, Operand, is_k_major, plan_operand
 from mosaicgpu.layouts.tensor_memory import (
@@ -202,7 +203,7 @@ def _check_scales(ref: Value, role: str, product: Product, split: int) -> None:
     assert product.block is not None
     cells, together = cells_of(ref, f"`{role}`"), product.depth // product.block
     rows, blocks = cells.shape
-    needed = TensorBuffer.scales((rows + -rows % QUARTER, blocks + -blocks % 4), ref.ref.dtype, split=split)
+    needed = TensorBuffer.scales((round_up(rows, QUARTER), round_up(blocks, 4)), ref.ref.dtype, split=split)
     if not _lies_as(cells, tensor_layout(needed), [0]):
         raise _misplaced(ref, f"`{role}`", needed)
     offsets = cells.axis_offsets(1).reshape(-1, together)

@@ -12,7 +12,8 @@ from mosaicgpu.dialect.types import AccumulatorType, ArrayType, RefType, Space, 
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BF16, E4M3, E5M2, F16, F32, I8, I32, U8, DType, describe
 from mosaicgpu.errors import KernelError, LayoutError, ResourceError
-from mosaicgpu.layouts import Layout, gf2
+from mosaicgpu.integers import is_power_of_two
+from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.operands import STEP_BYTES, Operand, is_k_major, plan_operand
 from mosaicgpu.layouts.register import register_count
 from mosaicgpu.targets import WARP_LANES, WARPGROUP_WARPS
@@ -27,7 +28,7 @@ ACCUMULATORS = {(F16,): (F32, F16), (BF16,): (F32,), (F32,): (F32,), (E4M3, E5M2
 @define("mg.wgmma.accumulator", feature="wgmma")
 def accumulator(scope: Scope, *, shape: tuple[int, ...], dtype: DType, name: str) -> AccumulatorType:
     """Registers of zeros, with their rows dealt out to the group's warpgroups 64 at a time."""
-    if scope.warps % WARPGROUP_WARPS or not gf2.is_power_of_two(scope.warps):
+    if scope.warps % WARPGROUP_WARPS or not is_power_of_two(scope.warps):
         raise KernelError(
             f"wgmma is run by 4, 8, 16 or 32 warps, but the code here is run by {scope.warps}.",
             hint="put it in a role, with `copies=` for any number of warpgroups.",

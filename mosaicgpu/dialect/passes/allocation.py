@@ -12,6 +12,7 @@ from mosaicgpu.dialect.ops.descriptors import MAP_BYTES
 from mosaicgpu.dialect.passes.requests import Allocation, listing, request
 from mosaicgpu.dialect.passes.tensor_allocation import tensor_requests
 from mosaicgpu.errors import ResourceError
+from mosaicgpu.integers import round_up
 from mosaicgpu.layouts import Buffer
 from mosaicgpu.layouts.banks import BANK_BYTES, LINE_BYTES
 from mosaicgpu.layouts.transforms import memory_layout
@@ -45,7 +46,7 @@ def allocate_shared(kernel: Kernel) -> SharedMemory:
     placed, end = {}, 0
     # Placing the strictest alignments first leaves the least padding.
     for key, asked in sorted(wanted.items(), key=lambda item: -item[1].alignment):
-        placed[key] = replace(asked, offset=end + -end % asked.alignment)
+        placed[key] = replace(asked, offset=round_up(end, asked.alignment))
         end = placed[key].offset + asked.nbytes
     end += -end % BANK_BYTES  # An atomic on a narrow element takes the whole word around it.
     target = kernel.launch.target

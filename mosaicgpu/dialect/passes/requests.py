@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from mosaicgpu.dialect.ir import Op
 from mosaicgpu.errors import Location
+from mosaicgpu.integers import round_up
 from mosaicgpu.layouts import MemoryLayout
 
 
@@ -26,7 +27,7 @@ class Allocation:
 
     @property
     def stride(self) -> int:
-        return self.item_bytes + -self.item_bytes % self.alignment
+        return round_up(self.item_bytes, self.alignment)
 
     @property
     def nbytes(self) -> int:

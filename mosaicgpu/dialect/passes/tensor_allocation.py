@@ -9,6 +9,7 @@ from mosaicgpu.dialect.ir import Kernel, Op
 from mosaicgpu.dialect.ops import rings, tcgen05, tensor_memory
 from mosaicgpu.dialect.passes.requests import Allocation, listing, request
 from mosaicgpu.errors import KernelError, ResourceError
+from mosaicgpu.integers import next_power_of_two
 from mosaicgpu.layouts import TensorBuffer
 from mosaicgpu.layouts.tensor_memory import CELL_BYTES, COLUMNS
 
@@ -37,7 +38,7 @@ def allocate_tensor(kernel: Kernel) -> TensorMemory:
             largest.location,
             hint="use narrower tiles or fewer stages, or share columns with `ref.reinterpret`.",
         )
-    return TensorMemory(placed, used and max(FEWEST_COLUMNS, 1 << (used - 1).bit_length()), _is_collective(kernel))
+    return TensorMemory(placed, used and max(FEWEST_COLUMNS, next_power_of_two(used)), _is_collective(kernel))
 
 
 def tensor_requests(op: Op) -> Iterator[tuple[object, Allocation]]:

@@ -14,7 +14,8 @@ from mosaicgpu.dialect.text.attributes import Attributes, brief, call_with, chec
 from mosaicgpu.dialect.text.printer import TEXT_VERSION
 from mosaicgpu.dialect.text.tokens import Line, numbered_lines
 from mosaicgpu.dialect.types import RefType, Type, argument_type
-from mosaicgpu.errors import KernelError, Location, static_ints
+from mosaicgpu.errors import KernelError, Location
+from mosaicgpu.static import static_ints
 from mosaicgpu.targets import target_named
 
 _VALUE = r"%[\w.]+"

@@ -12,7 +12,6 @@ import mosaicgpu as mg
 
 ARCH = "sm_90a"
 DEPTHS = (64, 128, 256)
-ROWS = 64  # Of one warpgroup's products.
 
 
 class Options(NamedTuple):

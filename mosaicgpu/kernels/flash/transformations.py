@@ -13,7 +13,7 @@ from mosaicgpu.kernels.flash.backward import backward
 from mosaicgpu.kernels.flash.forward import forward
 from mosaicgpu.kernels.flash.plans import plan_backward, plan_forward
 from mosaicgpu.kernels.flash.problem import Options, Problem
-from mosaicgpu.kernels.mapping import with_vmap_rule, without_derivative
+from mosaicgpu.kernels.transformations import with_vmap_rule, without_derivative
 
 Arrays = tuple[jax.Array, ...]
 

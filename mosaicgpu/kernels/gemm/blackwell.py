@@ -13,7 +13,7 @@ import jax
 import mosaicgpu as mg
 from mosaicgpu.kernels.gemm.results import Epilogue, PanelStores
 from mosaicgpu.kernels.gemm.work import Task, Work
-from mosaicgpu.kernels.storage import logical
+from mosaicgpu.kernels.transposed import logical
 
 
 def blackwell_matmul(work: Work, a: jax.Array, b: jax.Array, epilogue: Epilogue, arch: str | None) -> jax.Array:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.gemm.problem import SWIZZLE_BYTES, WARPGROUP_ROWS, Problem, Tiling
+from mosaicgpu.kernels.gemm.problem import SWIZZLE_BYTES, Problem, Tiling
+from mosaicgpu.kernels.hardware import WARPGROUP_ROWS
 
 # For one step of a 128x256 tile, on a full card. The first five overlap.
 AREA, EDGES = 128 * 256, 128 + 256

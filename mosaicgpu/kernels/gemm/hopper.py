@@ -10,7 +10,7 @@ import mosaicgpu as mg
 from mosaicgpu.kernels.gemm.overlap import multiply_and_store, staggering
 from mosaicgpu.kernels.gemm.results import Epilogue
 from mosaicgpu.kernels.gemm.work import Task, Work
-from mosaicgpu.kernels.storage import logical
+from mosaicgpu.kernels.transposed import logical
 
 
 def hopper_matmul(work: Work, a: jax.Array, b: jax.Array, epilogue: Epilogue, arch: str | None) -> jax.Array:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.storage import operand_buffer
+from mosaicgpu.kernels.hardware import WARPGROUP_ROWS
+from mosaicgpu.kernels.transposed import operand_buffer
 
 SWIZZLE_BYTES = 128
-WARPGROUP_ROWS = 64
 WARPGROUP_THREADS = 128
 TILE_REGISTERS = 200  # Of a consumer's 232. Addresses and counters need the others.
 

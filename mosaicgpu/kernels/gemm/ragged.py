@@ -18,8 +18,8 @@ from mosaicgpu.kernels.gemm.launch import Options, depth_last_if_narrow, launch
 from mosaicgpu.kernels.gemm.problem import Problem, Tiling
 from mosaicgpu.kernels.gemm.results import Epilogue
 from mosaicgpu.kernels.gemm.work import Work
-from mosaicgpu.kernels.mapping import with_vmap_rule
 from mosaicgpu.kernels.sharding import resharded, spec_of, whole_and_alike
+from mosaicgpu.kernels.transformations import with_vmap_rule
 
 AXES = "x is [M,K] and group_sizes is [G]; w is [G,K,N], or [G,N,K] with `transpose_w=True`."
 

@@ -11,8 +11,8 @@ from dataclasses import replace
 import mosaicgpu as mg
 from mosaicgpu.kernels.gemm.costs import expected_time
 from mosaicgpu.kernels.gemm.problem import SWIZZLE_BYTES, TILE_REGISTERS, Problem, Tiling
+from mosaicgpu.kernels.hardware import SHARED_BYTES
 
-SHARED_BYTES = 226 << 10  # The barriers take some of the last KiB.
 MOST_STAGES = 8
 STREAMED_BYTES = 96 << 10  # In flight for each block. More only makes the memory's requests get in each other's way.
 BAND_ROWS = 2048  # The tiles of a round then make about a square, which reads the least from memory.

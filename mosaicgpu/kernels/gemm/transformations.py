@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from mosaicgpu.kernels.gemm.cotangents import Cotangent, is_differentiable
 from mosaicgpu.kernels.gemm.launch import Options, product
 from mosaicgpu.kernels.gemm.problem import sum_type
-from mosaicgpu.kernels.mapping import with_vmap_rule
+from mosaicgpu.kernels.transformations import with_vmap_rule
 
 Factor = tuple[jax.Array, bool]  # With whether its last axis, and not the one before, is summed over.
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import mosaicgpu as mg
+from mosaicgpu.kernels.hardware import next_power_of_two
 
 LANES = 32
 VECTOR_BYTES = 16
@@ -82,7 +83,7 @@ def _holding(problem: Problem, vector: int) -> Plan:
     parts = _cluster(problem, mg.cdiv(row_bytes, BLOCK_BYTES))
     if problem.length * problem.operands <= parts * MOST_IN_REGISTERS:
         return spread(problem, vector, parts, THREAD_ELEMENTS // problem.operands, "registers")
-    threads = min(_power_of_two(mg.cdiv(row_bytes, parts * THREAD_BYTES)), MOST_THREADS)
+    threads = min(next_power_of_two(mg.cdiv(row_bytes, parts * THREAD_BYTES)), MOST_THREADS)
     return Plan(vector, threads, threads // LANES, 1, parts, "shared")
 
 
@@ -110,7 +111,7 @@ def _read_twice(problem: Problem, vector: int) -> Plan:
 def _cluster(problem: Problem, least: int) -> int:
     """Rows are split further than they must be while multiprocessors would be idle."""
     to_fill = min(problem.multiprocessors // problem.rows, problem.length // SMALLEST_PART)
-    return min(_power_of_two(max(least, to_fill // 2 + 1)), LARGEST_CLUSTER)
+    return min(next_power_of_two(max(least, to_fill // 2 + 1)), LARGEST_CLUSTER)
 
 
 def spread(
@@ -119,7 +120,7 @@ def spread(
     """Gives each thread about `elements` of each operand, of several rows if they are short."""
     vectors, share = mg.cdiv(problem.length // vector, parts), elements // vector
     line = min(LINE_BYTES // (vector * problem.itemsize), LANES, vectors)
-    threads = _power_of_two(max(mg.cdiv(vectors, share + share // 4), line))
+    threads = next_power_of_two(max(mg.cdiv(vectors, share + share // 4), line))
     if parts > 1 or problem.length % vector:
         return Plan(vector, max(threads, LANES), mg.cdiv(threads, LANES), 1, parts, holding)
     warps = max(threads // LANES, warps)
@@ -151,7 +152,3 @@ def _resident_blocks(problem: Problem, plan: Plan) -> int:
 
 def _block_elements(problem: Problem, plan: Plan) -> int:
     return plan.rows * plan.threads * plan.vectors(problem.length) * plan.vector
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.mapping import item_by_item, with_vmap_rule, without_derivative
 from mosaicgpu.kernels.rows.engine import run_rows
 from mosaicgpu.kernels.rows.ops import RmsNorm, RmsNormGradient, RowOp, Softmax, SoftmaxGradient
 from mosaicgpu.kernels.rows.plans import Problem, choose_plan
+from mosaicgpu.kernels.transformations import item_by_item, with_vmap_rule, without_derivative
 
 Results = tuple[jax.Array, ...]
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mosaicgpu.dtypes import F32
-from mosaicgpu.errors import LayoutError, static_ints
+from mosaicgpu.errors import LayoutError
 from mosaicgpu.layouts.gf2 import Coord
 from mosaicgpu.layouts.memory import SWIZZLE_ROWS
 from mosaicgpu.layouts.pictures.accesses import Loaded
@@ -22,6 +22,7 @@ from mosaicgpu.layouts.pictures.windows import parse_window
 from mosaicgpu.layouts.register import MAX_RANK, Layout
 from mosaicgpu.layouts.tensor_memory import TensorBuffer
 from mosaicgpu.layouts.transforms import Buffer, Swizzle, Tile, Transform
+from mosaicgpu.static import static_ints
 
 MAX_SIZE_BITS = 48  # So that every address and register's number fits NumPy's integers.
 

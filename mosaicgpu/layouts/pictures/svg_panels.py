@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 
+from mosaicgpu.integers import ceil_div
 from mosaicgpu.layouts.pictures.colors import Palette
 from mosaicgpu.layouts.pictures.grid import Box, Grid, Panel, fitting
 from mosaicgpu.layouts.pictures.markup import GAP, GREY, INK, LABEL_FONT, PAGE, SMALL_FONT, rectangle, text, text_width
@@ -38,7 +39,7 @@ class PanelDrawer:
             return list(self.grid.panels(1, fitting(columns, (PAGE - self.gutter - GAP) // self.box_width)))
         whole = list(self.grid.panels(rows, columns))
         folds = fitting(4, min(PAGE // self.width(whole[0]) // len(whole), rows // 16))
-        return list(self.grid.panels(-(-rows // folds), columns))
+        return list(self.grid.panels(ceil_div(rows, folds), columns))
 
     def width(self, panel: Panel) -> int:
         boxes = len(panel.columns) * self.box_width

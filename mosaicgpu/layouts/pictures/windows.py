@@ -6,8 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from mosaicgpu.errors import LayoutError, static_int
+from mosaicgpu.errors import LayoutError
+from mosaicgpu.integers import ceil_div
 from mosaicgpu.layouts.gf2 import Coord
+from mosaicgpu.static import static_int
 
 Window: TypeAlias = tuple[range, ...]
 
@@ -48,7 +50,7 @@ def readable(window: Window, box: Coord) -> Window:
 
 def _corner(shape: Sequence[int], box: Coord, total: int, columns: int) -> Window:
     """At most `total` boxes, taking the last axes first. A single row folds, so it can be longer than `columns`."""
-    needed = [-(-extent // step) for extent, step in zip(shape, box, strict=True)]
+    needed = list(map(ceil_div, shape, box))
     is_row, counts = math.prod(needed[:-1]) == 1, list[int]()
     for depth, count in enumerate(reversed(needed)):
         limits = (columns * 16 if is_row else columns, READABLE_ROWS, READABLE_MATRICES // math.prod(counts[2:]))

@@ -12,6 +12,7 @@ from llvmlite import ir
 from mosaicgpu.dialect.ir import Op, Region
 from mosaicgpu.dialect.ops import arithmetic, reductions
 from mosaicgpu.dtypes import DType
+from mosaicgpu.integers import next_power_of_two
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.axes import insert_axes
 from mosaicgpu.layouts.gf2 import Coord
@@ -73,7 +74,7 @@ def _fold(arrays: Sequence[FragmentedArray], result: Callable[[Coord], Coord], c
 
     def tree(rows: list[Row]) -> Row:
         # A tree has shorter dependency chains than a line, and rounds less.
-        half = 1 << (len(rows) - 1).bit_length() >> 1
+        half = next_power_of_two(len(rows)) // 2
         return combine(tree(rows[:half]), tree(rows[half:])) if half else rows[0]
 
     return {offset: tree(rows) for offset, rows in groups.items()}

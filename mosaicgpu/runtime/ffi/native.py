@@ -11,6 +11,8 @@ from typing import Any, TypeAlias, TypeVar
 import llvmlite.binding as llvm
 from llvmlite import ir
 
+from mosaicgpu.integers import ceil_div
+
 POINTER = ir.PointerType()
 NULL = ir.Constant(POINTER, None)
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -119,7 +121,7 @@ class Builder(ir.IRBuilder):
 
     def variable(self, ctype: Any, value: Operand | None = None, **fields: Operand) -> Place:
         """A place on the stack: zero, but for `value` or the `fields` given."""
-        words = ir.ArrayType(I64, -(-ctypes.sizeof(ctype) // 8))
+        words = ir.ArrayType(I64, ceil_div(ctypes.sizeof(ctype), 8))
         address = self._variables.alloca(words)
         address.type = POINTER
         self.store(ir.Constant(words, None), address)

@@ -26,7 +26,7 @@ from mosaicgpu.sim.checks.clocks import (
     Timeline,
 )
 from mosaicgpu.sim.lanes import ALL_LANES, WARP_SIZE, Array, lanes_of, mask_of, mask_of_lanes
-from mosaicgpu.sim.syntax import Origin
+from mosaicgpu.sim.text.syntax import Origin
 
 serial_numbers = itertools.count()
 

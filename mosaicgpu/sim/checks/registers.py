@@ -14,7 +14,7 @@ from mosaicgpu.sim.checks.findings import party
 from mosaicgpu.sim.closures import Outcome, Run
 from mosaicgpu.sim.lanes import Array
 from mosaicgpu.sim.machine import Warp
-from mosaicgpu.sim.syntax import Origin
+from mosaicgpu.sim.text.syntax import Origin
 
 if TYPE_CHECKING:
     from mosaicgpu.sim.program import Instruction

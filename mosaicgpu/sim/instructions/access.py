@@ -13,7 +13,7 @@ from mosaicgpu.sim.instructions.hints import access_operands, access_site
 from mosaicgpu.sim.instructions.polling import as_poll
 from mosaicgpu.sim.lanes import ALL_LANES, LANE_IDS, TYPE_BITS, UNSIGNED, WARP_SIZE, Array, integer_dtype
 from mosaicgpu.sim.machine import Warp
-from mosaicgpu.sim.syntax import Address, Operand
+from mosaicgpu.sim.text.syntax import Address, Operand
 
 _TYPES = (*(f"{kind}{bits}" for kind in "bus" for bits in (8, 16, 32, 64)), "f32", "f64")
 _WRITABLE_SPACES = ("global", "shared", "shared::cluster", "local")

@@ -16,7 +16,7 @@ from mosaicgpu.sim.instructions.collective import member_masks
 from mosaicgpu.sim.lanes import ALL_LANES, TYPE_BITS, WARP_SIZE, flags_of, lanes_of, mask_of, splat
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.reports import numbered
-from mosaicgpu.sim.syntax import Operand
+from mosaicgpu.sim.text.syntax import Operand
 from mosaicgpu.sim.waits import Reason, Wait
 
 _BARRIERS_PER_BLOCK = 16

@@ -19,8 +19,8 @@ from mosaicgpu.sim.lanes import numbers_of
 from mosaicgpu.sim.machine import Block, Warp
 from mosaicgpu.sim.memory import Pin, Region
 from mosaicgpu.sim.reductions import TYPES_IN_CLUSTER, TYPES_IN_GLOBAL, TYPES_IN_TENSOR, Reduction
-from mosaicgpu.sim.syntax import Address, Operand, Origin
 from mosaicgpu.sim.tensor_map import MAX_RANK, Tiling, decode_tensor_map
+from mosaicgpu.sim.text.syntax import Address, Operand, Origin
 from mosaicgpu.sim.watching import watch_bulk
 
 _RANKS = tuple(f"{rank}d" for rank in range(1, MAX_RANK + 1))

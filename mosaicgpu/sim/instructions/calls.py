@@ -16,7 +16,7 @@ from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import WARP_SIZE
 from mosaicgpu.sim.machine import Warp, unflatten
 from mosaicgpu.sim.printf import Arguments, formatted
-from mosaicgpu.sim.syntax import CallList
+from mosaicgpu.sim.text.syntax import CallList
 
 
 def _print(warp: Warp, lane: int, template: int, buffer: int) -> int:

@@ -26,7 +26,7 @@ from mosaicgpu.sim.lanes import (
 )
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.reductions import REDUCTIONS
-from mosaicgpu.sim.syntax import Operand
+from mosaicgpu.sim.text.syntax import Operand
 
 _LANE_BITS = (1 << LANE_IDS).astype(np.uint32)
 

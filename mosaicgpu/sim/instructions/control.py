@@ -9,7 +9,7 @@ from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import SIGNED, WARP_SIZE, first_lane, mask_of
 from mosaicgpu.sim.machine import Warp
-from mosaicgpu.sim.syntax import Operand
+from mosaicgpu.sim.text.syntax import Operand
 from mosaicgpu.sim.waits import Reason, Wait
 
 

@@ -7,7 +7,7 @@ from mosaicgpu.sim.checks.clocks import GPU, SCOPE_NAMED, WEAK
 from mosaicgpu.sim.closures import Run, no_effect
 from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.syntax import Operand
+from mosaicgpu.sim.text.syntax import Operand
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
 _ORDERINGS = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel")

@@ -20,7 +20,7 @@ from mosaicgpu.sim.instructions.hints import L2_PREFETCH_SIZES
 from mosaicgpu.sim.instructions.mbarrier import own_mbarrier
 from mosaicgpu.sim.lanes import WARP_SIZE, Array, lanes_of, numbers_of, poisoned_bytes
 from mosaicgpu.sim.machine import Warp
-from mosaicgpu.sim.syntax import Operand
+from mosaicgpu.sim.text.syntax import Operand
 from mosaicgpu.sim.watching import watch
 
 _WAIT = "wait for the copy (`mg.cp_async.wait`, cp.async.wait_group, or on its barrier)"

@@ -15,10 +15,10 @@ from mosaicgpu.sim.decoder import Decoder, decodes
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import ALL_LANES, WARP_SIZE
 from mosaicgpu.sim.machine import Warp
-from mosaicgpu.sim.syntax import Operand
 from mosaicgpu.sim.tcgen05.allocation import ALLOCATE, FREE, RELINQUISH, Request
 from mosaicgpu.sim.tcgen05.areas import COLUMNS, QUARTERS, Area, lane_and_column, span
 from mosaicgpu.sim.tcgen05.fragments import MAX_REGISTERS, REGISTERS_PER_REPEAT, SPLIT_SHAPE, Fragment, fragment_of
+from mosaicgpu.sim.text.syntax import Operand
 from mosaicgpu.sim.waits import Reason, Wait
 
 _REPEATS = [f"x{1 << power}" for power in range(8)]

@@ -17,11 +17,11 @@ from mosaicgpu.sim.instructions.tensor_memory import fence_before_sync
 from mosaicgpu.sim.lanes import WARP_SIZE, numbers_of
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.mbarriers import MBarrier
-from mosaicgpu.sim.syntax import Address, Operand
 from mosaicgpu.sim.tcgen05.areas import QUARTERS
 from mosaicgpu.sim.tcgen05.copies import SHAPES, Copy, route_of
 from mosaicgpu.sim.tcgen05.forms import KINDS, Variant, form_of
 from mosaicgpu.sim.tcgen05.products import Product, Target
+from mosaicgpu.sim.text.syntax import Address, Operand
 
 _COLLECTOR_USES = ("fill", "use", "lastuse", "discard")
 _MASK_OR_SHIFT = 1 << 39 | 63 << 56  # The bits of a zero-column mask's descriptor that make it do anything.

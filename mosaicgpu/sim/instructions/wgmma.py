@@ -15,8 +15,8 @@ from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import ALL_LANES, WARP_SIZE
 from mosaicgpu.sim.machine import Warp
 from mosaicgpu.sim.reports import numbered
-from mosaicgpu.sim.tensor_core import ROWS, WARPS_PER_GROUP, Form, Product
 from mosaicgpu.sim.waits import Reason, Wait
+from mosaicgpu.sim.wgmma_queue import ROWS, WARPS_PER_GROUP, Form, Product
 
 _WAIT = "wait for the wgmma (`mg.wgmma.wait`, wgmma.wait_group)"
 _UNANIMOUS = {bytes([flag] * WARP_SIZE): flag for flag in (False, True)}

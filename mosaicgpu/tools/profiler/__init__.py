@@ -11,12 +11,13 @@ from typing import Any
 
 import jax
 
-from mosaicgpu.errors import KernelError, static_int
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language.regions import log_sizes
 from mosaicgpu.runtime import ffi
 from mosaicgpu.runtime.arguments import check_run_at_once
 from mosaicgpu.runtime.devices import default_gpu
 from mosaicgpu.runtime.logs import receiving
+from mosaicgpu.static import static_int
 from mosaicgpu.tools.profiler.spans import Span, read_spans
 from mosaicgpu.tools.profiler.summary import summarize
 from mosaicgpu.tools.profiler.trace import trace_events

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mosaicgpu.integers import ceil_div
 from mosaicgpu.layouts import gf2
 from mosaicgpu.layouts.banks import BANK_BYTES, LINE_BYTES, passes
 from mosaicgpu.layouts.register import LANE_BITS
@@ -55,4 +56,4 @@ def _sectors(moved: Moved, nbytes: int) -> tuple[int, int]:
     memory = moved.memory
     elements = gf2.span(len(memory.shape), moved.plan.address_bases[:LANE_BITS])
     addresses = {memory.offset(element) // memory.per_byte for element in elements}
-    return len({address // SECTOR_BYTES for address in addresses}), -(-len(addresses) * nbytes // SECTOR_BYTES)
+    return len({address // SECTOR_BYTES for address in addresses}), ceil_div(len(addresses) * nbytes, SECTOR_BYTES)

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any, Protocol, cast
 
-from mosaicgpu.errors import KernelError, require_options
+from mosaicgpu.errors import KernelError
 from mosaicgpu.language.tracing import is_tracing, name_of
+from mosaicgpu.static import require_options
 from mosaicgpu.tools.tuning import card
 from mosaicgpu.tools.tuning.agreement import Tolerance
 from mosaicgpu.tools.tuning.call import Call

@@ -5,8 +5,8 @@ from functools import cache, partial
 
 from mosaicgpu.sim.decoder import Decoder
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.parser import parse
 from mosaicgpu.sim.storage import Storage
+from mosaicgpu.sim.text.parser import parse
 from tests.sim.conformance.batches import Batch, module
 from tests.sim.conformance.grammar import arithmetic, atomics, comparisons, conversions, exchanges, products
 

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.scaled_formats import E8M0, Scaled
-from mosaicgpu.kernels.storage import logical
+from mosaicgpu.kernels.scaled.formats import E8M0, Scaled
+from mosaicgpu.kernels.transposed import logical
 
 WARPS = 4
 MAX_BLOCKS = 8192  # Each has a flag, and a power of two of them spreads evenly over the threads that read them.

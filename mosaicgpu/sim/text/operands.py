@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from mosaicgpu.sim.constants import folded, integer_constant
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.syntax import Address, CallList, Operand, Scope
-from mosaicgpu.sim.tokens import NAME
+from mosaicgpu.sim.text.constants import folded, integer_constant
+from mosaicgpu.sim.text.syntax import Address, CallList, Operand, Scope
+from mosaicgpu.sim.text.tokens import NAME
 
 # A name or a literal. The decoder finds out which, or that it is neither.
 _WORD = r"(?:-(?=[1-9]))?[\w$%.]++"

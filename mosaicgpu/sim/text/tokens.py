@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from mosaicgpu.sim.constants import integer_literal
 from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.syntax import Origin
+from mosaicgpu.sim.text.constants import integer_literal
+from mosaicgpu.sim.text.syntax import Origin
 
 MAX_CHARACTERS = 1 << 25
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import mosaicgpu as mg
+from mosaicgpu.kernels.hardware import next_power_of_two
 from mosaicgpu.kernels.padding import GRANULE
-from mosaicgpu.kernels.scaled_formats import Scaled, has_scaled_mma
+from mosaicgpu.kernels.scaled.formats import Scaled, has_scaled_mma
 
 WARPS = 4  # That multiply, in a block.
 MAX_ROWS, MAX_COLUMNS = 128, 64
@@ -34,7 +35,7 @@ def choose_tiling(a: Scaled, b: Scaled, arch: str | None) -> ScaledTiling:
     """A thin product is bound by the widening of a, so its rows go evenly to all blocks, and its K to their warps."""
     # Where the rows are innermost, a tile needs 32 bytes of them to be swizzled.
     m_step, n_step = (least if x.k_major else 256 // x.bits for x, least in ((a, 16), (b, 8)))
-    n, blocks = min(MAX_COLUMNS, max(n_step, 1 << (b.rows - 1).bit_length())), 2 * mg.multiprocessor_count(arch)
+    n, blocks = min(MAX_COLUMNS, max(n_step, next_power_of_two(b.rows))), 2 * mg.multiprocessor_count(arch)
     if native := has_scaled_mma(a, b, arch):
         m, groups = MAX_ROWS, 1
     elif n == MAX_COLUMNS:

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 
 import mosaicgpu as mg
 from mosaicgpu.kernels.padding import GRANULE
-from mosaicgpu.kernels.scaled_formats import Scaled, has_scaled_mma
-from mosaicgpu.kernels.scaled_tiling import ScaledTiling
-from mosaicgpu.kernels.storage import logical, operand_buffer
+from mosaicgpu.kernels.scaled.formats import Scaled, has_scaled_mma
+from mosaicgpu.kernels.scaled.tiling import ScaledTiling
+from mosaicgpu.kernels.transposed import logical, operand_buffer
 
 
 def scaled_matmul(

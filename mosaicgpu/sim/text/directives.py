@@ -8,8 +8,8 @@ import re
 
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.memory import MAX_CLUSTER_BLOCKS
-from mosaicgpu.sim.syntax import Module
-from mosaicgpu.sim.tokens import NAME, STRING, Cursor
+from mosaicgpu.sim.text.syntax import Module
+from mosaicgpu.sim.text.tokens import NAME, STRING, Cursor
 
 _VERSION = re.compile(r"\s++(\d{1,2}\.\d)(?![\w.])")
 _TARGET = re.compile(r"(?:sm|compute)_(\d{2,3})[af]?")

@@ -12,10 +12,10 @@ import numpy as np
 import mosaicgpu as mg
 from mosaicgpu.kernels.arguments import dtype_among, shown
 from mosaicgpu.kernels.gemm.launch import Options, product
-from mosaicgpu.kernels.scaled_formats import BF16, F16, F32, Scaled, check_scale_shape, checked, has_scaled_mma
-from mosaicgpu.kernels.scaled_matmul import scaled_matmul
-from mosaicgpu.kernels.scaled_tiling import choose_tiling
-from mosaicgpu.kernels.widening import widen
+from mosaicgpu.kernels.scaled.formats import BF16, F16, F32, Scaled, check_scale_shape, checked, has_scaled_mma
+from mosaicgpu.kernels.scaled.matmul import scaled_matmul
+from mosaicgpu.kernels.scaled.tiling import choose_tiling
+from mosaicgpu.kernels.scaled.widening import widen
 
 RESULT_TYPES = (F32, BF16, F16)
 WIDENING_PAYS = 128, 2**30  # From this M and N, and this M N K.

@@ -6,11 +6,11 @@ import math
 import re
 from dataclasses import dataclass, replace
 
-from mosaicgpu.sim.constants import folded, integer_constant, literal_bits
 from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.memory import MAX_SHARED_BYTES
-from mosaicgpu.sim.syntax import Pointer, RegisterType, Scope, Variable
-from mosaicgpu.sim.tokens import NAME, Cursor
+from mosaicgpu.sim.text.constants import folded, integer_constant, literal_bits
+from mosaicgpu.sim.text.syntax import Pointer, RegisterType, Scope, Variable
+from mosaicgpu.sim.text.tokens import NAME, Cursor
 
 # The card's limits, but for global memory, which the simulator has to allocate at each launch.
 MAX_BYTES = {"param": 32764, "const": 1 << 16, "shared": MAX_SHARED_BYTES, "local": 1 << 19, "global": 1 << 28}

@@ -8,8 +8,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from mosaicgpu.errors import Location
-from mosaicgpu.sim import directives
-from mosaicgpu.sim.declarations import (
+from mosaicgpu.sim.faults import Fault
+from mosaicgpu.sim.text import directives
+from mosaicgpu.sim.text.declarations import (
     SPACES,
     Element,
     check_fits,
@@ -19,10 +20,9 @@ from mosaicgpu.sim.declarations import (
     read_variable,
     skip_attributes,
 )
-from mosaicgpu.sim.faults import Fault
-from mosaicgpu.sim.operands import parse_operands, with_components
-from mosaicgpu.sim.syntax import Module, Origin, RegisterType, Scope, Statement, Variable
-from mosaicgpu.sim.tokens import NAME, Cursor, origin_at, without_comments
+from mosaicgpu.sim.text.operands import parse_operands, with_components
+from mosaicgpu.sim.text.syntax import Module, Origin, RegisterType, Scope, Statement, Variable
+from mosaicgpu.sim.text.tokens import NAME, Cursor, origin_at, without_comments
 
 MAX_SCOPE_DEPTH = 128
 MAX_BRANCH_TARGETS = 4096

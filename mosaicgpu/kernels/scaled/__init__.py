@@ -1,0 +1,1 @@
+"""Block-scaled products of whole arrays."""

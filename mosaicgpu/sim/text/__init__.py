@@ -1,0 +1,1 @@
+"""Reads PTX text, and attaches no meaning to its instructions."""
