@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # The tests that depend on the version of JAX or Python: calls, jaxprs, names and lines from bytecode, and a matmul.
 QUICK := tests/runtime
-QUICK += tests/language/test_map.py
+QUICK += tests/language/test_elementwise.py
 QUICK += tests/reports/test_content.py
 QUICK += tests/test_examples.py::test_demo
 QUICK += tests/tools/test_profiler.py tests/tools/test_tuning_records.py tests/blocks/test_errors.py

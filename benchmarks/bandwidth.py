@@ -28,7 +28,7 @@ def elementwise(
         first, layout = mg.block_index(0) * block, mg.Layout.strided((block,), run, warps)
         source, target = (ref.reshape(-1).at[mg.ds(first, block)] for ref in (x, out))
         inside = first + mg.iota(block, layout=layout) < x.reshape(-1).shape[0]
-        result = mg.map(function, source.load(mask=inside).astype(jnp.float32))
+        result = mg.elementwise(function, source.load(mask=inside).astype(jnp.float32))
         target.store(result.astype(out.dtype), mask=inside)
 
     return apply(x)

@@ -46,7 +46,7 @@ def split_matmul(a: jax.Array, b: jax.Array, tiling: Tiling | None = None, by_ha
                     rows, cols, step = mg.ds(row, tile.m), mg.ds(col, tile.n), mg.ds(depth, tile.k)
                     with operands.produce() as ((a_tile, b_tile), full):
                         mg.tma.load(a.at[rows, step], a_tile, full)
-                        mg.tma.load(b.at[step, cols], b_tile, full, multicast=0)
+                        mg.tma.load(b.at[step, cols], b_tile, full, multicast_axis=0)
 
         @mg.role(warps=4, copies=GROUPS if by_hand else None, groups=1 if by_hand else GROUPS, registers=232)
         def multiply(copy: mg.Value | int = 0) -> None:

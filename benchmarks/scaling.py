@@ -38,7 +38,7 @@ def control(i: int, v: mg.Value, x: mg.Ref, s: mg.Ref, out: mg.Ref) -> mg.Value:
 
 def masks(i: int, v: mg.Value, x: mg.Ref, s: mg.Ref, out: mg.Ref) -> mg.Value:
     out.at[i].store(v, mask=v > i)
-    return x.at[i].load(mask=v < i, fill=v)
+    return x.at[i].load(mask=v < i, fill_value=v)
 
 
 def functions(i: int, v: mg.Value, x: mg.Ref, s: mg.Ref, out: mg.Ref) -> mg.Value:

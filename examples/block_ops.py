@@ -10,7 +10,7 @@ import mosaicgpu as mg
 def bias_gelu(x, bias, bm=32, bn=256, **options):
     def activate(x, bias, out):
         y = x[...].astype(jnp.float32) + bias[...].astype(jnp.float32)
-        out[...] = mg.map(jax.nn.gelu, y).astype(out.dtype)
+        out[...] = mg.elementwise(jax.nn.gelu, y).astype(out.dtype)
 
     tile = mg.BlockSpec((bm, bn), lambda i, j: (i, j))
     return mg.block_call(

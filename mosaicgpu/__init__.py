@@ -9,6 +9,7 @@ from mosaicgpu.errors import (
     CompileError,
     DeadlockError,
     KernelError,
+    KernelWarning,
     LayoutError,
     RaceError,
     ResourceError,
@@ -40,9 +41,9 @@ from mosaicgpu.language.functions import (
 from mosaicgpu.language.grid import block_index, cdiv, cluster_index, grid_size, index_in_cluster
 from mosaicgpu.language.indexing import ds
 from mosaicgpu.language.inline import inline_ptx
-from mosaicgpu.language.jaxprs import map
+from mosaicgpu.language.jaxprs import elementwise
 from mosaicgpu.language.products import mma
-from mosaicgpu.language.reductions import reduce, scan
+from mosaicgpu.language.reductions import associative_scan, reduce
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.regions import region
 from mosaicgpu.language.ring import Ring
@@ -70,6 +71,7 @@ __all__ = [
     "CompiledKernel",
     "DeadlockError",
     "KernelError",
+    "KernelWarning",
     "Layout",
     "LayoutError",
     "NamedBarrier",
@@ -89,6 +91,7 @@ __all__ = [
     "Transpose",
     "Turns",
     "Value",
+    "associative_scan",
     "async_fence",
     "autotune",
     "bank_conflicts",
@@ -109,6 +112,7 @@ __all__ = [
     "device_assert",
     "divide",
     "ds",
+    "elementwise",
     "erf",
     "exp",
     "exp2",
@@ -124,7 +128,6 @@ __all__ = [
     "log",
     "log2",
     "loop",
-    "map",
     "maximum",
     "memory_fence",
     "minimum",
@@ -142,7 +145,6 @@ __all__ = [
     "role",
     "rsqrt",
     "scaled_dot",
-    "scan",
     "simulate",
     "sin",
     "smem",

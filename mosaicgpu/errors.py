@@ -7,6 +7,7 @@ import itertools
 import linecache
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
@@ -120,6 +121,20 @@ class KernelError(Exception):
         if self.hint is not None:
             parts.append(f"Fix: {self.hint}")
         return "\n".join(parts)
+
+
+class UnknownName(KernelError, AttributeError):
+    """An attribute that does not exist, with what to write in its place."""
+
+
+class KernelWarning(UserWarning):
+    """A kernel is legal, but is far slower than it looks or probably does not do what was meant."""
+
+
+def warn(message: str, location: Location | None) -> None:
+    """Shows a `KernelWarning` at the author's line, which need no longer be on the stack."""
+    file, line = ("<unknown>", 0) if location is None else (location.file, location.line)
+    warnings.warn_explicit(message, KernelWarning, file, line)
 
 
 class LayoutError(KernelError):

@@ -61,13 +61,13 @@ def copy(source: Ref, destination: Ref, *, collective: bool = False) -> None:
     emit(_ops.copy, ref_operand(source), ref_operand(destination), collective=static_bool(collective, "collective"))
 
 
-def commit(barrier: Barrier, *, collective: bool = False, multicast: int | None = None) -> None:
+def commit(barrier: Barrier, *, collective: bool = False, multicast_axis: int | None = None) -> None:
     """Arrives once on `barrier` when all of this group's earlier products and copies are over.
 
-    If `collective`, it arrives in both blocks of the pair. With `multicast`, it arrives in all blocks along that axis
-    of the cluster, and in their pairs if it is collective too.
+    If `collective`, it arrives in both blocks of the pair. With `multicast_axis`, it arrives in all blocks along that
+    axis of the cluster, and in their pairs if it is collective too.
     """
-    axis = None if multicast is None else static_int(multicast, "`multicast`, an axis of the cluster,")
+    axis = None if multicast_axis is None else static_int(multicast_axis, "`multicast_axis`")
     emit(_ops.commit, barrier_operand(barrier), collective=static_bool(collective, "collective"), multicast=axis)
 
 

@@ -27,7 +27,7 @@ def load(
     barrier: Barrier,
     *,
     predicate: Any = None,
-    multicast: int | None = None,
+    multicast_axis: int | None = None,
     bulk: bool = False,
     arrive: bool = True,
     cache: str | None = None,
@@ -40,14 +40,14 @@ def load(
         barrier: An `mg.Barrier`, on which the load counts as one arrival, or that of a ring's slot. On Blackwell it
             may be `barrier.peer(block)` for either block of this one's pair.
         predicate: Whether anything is copied.
-        multicast: An axis of the cluster. All blocks along it must make this same call. Each then fetches a share,
-            and all receive the whole.
+        multicast_axis: An axis of the cluster. All blocks along it must make this same call. Each then fetches a
+            share, and all receive the whole.
         bulk: Copies plain runs of bytes, with no tensor map: it neither clips nor swizzles. It can also go from this
             block's shared memory to `ref.peer(block)`, and then ends on `barrier.peer(block)`.
         arrive: If false, the load neither arrives nor announces its bytes: `barrier.expect_bytes` must.
         cache: "evict_first" or "evict_last", for L2.
     """
-    axis = None if multicast is None else static_int(multicast, "`multicast`, an axis of the cluster,")
+    axis = None if multicast_axis is None else static_int(multicast_axis, "`multicast_axis`")
     operands = _end(source), _end(destination), barrier_operand(barrier), *_optional(predicate)
     emit(_ops.load, *operands, multicast=axis, cache=cache, **static_bools(bulk=bulk, arrive=arrive))
 

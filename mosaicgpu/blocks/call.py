@@ -31,7 +31,7 @@ def block_call(
     sequential: int | Sequence[int] = (),
     warps: int = 4,
     stages: int | None = None,
-    blocks: int | None = None,
+    gpu_blocks: int | None = None,
     arch: str | None = None,
     input_output_aliases: Mapping[int, int] | None = None,
 ) -> Callable[..., Any]:
@@ -48,7 +48,7 @@ def block_call(
         sequential: Axes whose points run in order. Those on which some output's block does not depend always do.
         warps: Those that run the body.
         stages: How many steps' inputs are held at once. Left out, up to four, as far as they fit and are of use.
-        blocks: How many of the GPU's blocks share the grid. Left out, it follows from the shared memory of each.
+        gpu_blocks: How many of the GPU's blocks share the grid. Left out, it follows from the shared memory of each.
         arch: As for `mg.kernel`.
         input_output_aliases: As for `mg.kernel`. Blocks that the output's index map never names keep their contents.
     """
@@ -64,7 +64,8 @@ def block_call(
     output_specs, extras = specs_of(out_specs, written, "out"), _checked_scratch(scratch)
     with_scratch = written + (None,) * len(extras)
     warps, aliases = static_int(warps, "`warps`", 1), arguments.parse_aliases(input_output_aliases, len(outputs))
-    stages, blocks = (n if n is None else static_int(n, w, 1) for n, w in ((stages, "`stages`"), (blocks, "`blocks`")))
+    stages = None if stages is None else static_int(stages, "`stages`", 1)
+    gpu_blocks = None if gpu_blocks is None else static_int(gpu_blocks, "`gpu_blocks`", 1)
 
     def bind(*trees: Any) -> list[Any]:
         target, (trees, inputs) = resolve_target(arch), arguments.checked_inputs(trees, aliases, outputs)
@@ -73,7 +74,7 @@ def block_call(
             return arguments.untouched(jax.tree.leaves(trees), outputs, aliases)
         streams, buffers = bound.streams(target, sizes), [entry for entry in extras if isinstance(entry, Buffer)]
         plan = Plan(streams, order_grid(sizes, ordered, streams, bool(extras)), buffers, target, warps)
-        plan = plan.sized(blocks, stages, multiprocessor_count(arch))
+        plan = plan.sized(gpu_blocks, stages, multiprocessor_count(arch))
         while True:
             launch: dict[str, Any] = {"grid": plan.blocks, "cluster": plan.grid.cluster, "warps": plan.launched_warps}
             as_kernel = kernel(out_shape=with_scratch, input_output_aliases=aliases, arch=arch, **launch)

@@ -32,7 +32,7 @@ ELEMENTS_IN_FLIGHT = 16  # For each thread that copies.
 def load_by_tma(
     blocked: Blocked, array: Ref, indices: Indices, tile: Ref, full: Barrier, to_pair: bool = False
 ) -> None:
-    tma.load(*_ends(blocked, array, indices, tile), full, multicast=0 if to_pair else None)
+    tma.load(*_ends(blocked, array, indices, tile), full, multicast_axis=0 if to_pair else None)
 
 
 def store_by_tma(blocked: Blocked, array: Ref, indices: Indices, tile: Ref) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ import jax
 from mosaicgpu.blocks import copies
 from mosaicgpu.blocks.grid import Grid
 from mosaicgpu.blocks.spec import Blocked
-from mosaicgpu.errors import KernelError
+from mosaicgpu.errors import KernelError, warn
 from mosaicgpu.language.allocation import smem
 from mosaicgpu.language.barriers import Barrier
 from mosaicgpu.language.refs import Ref, ref_operand
@@ -69,8 +68,8 @@ def _suits_tma(blocked: Blocked, array: Ref, indices: copies.Indices) -> bool:
         else:
             copies.load_by_tma(blocked, array, indices, tile, Barrier())
     except KernelError as error:
-        if ref_operand(array).ref.memory.nbytes >= NOTABLE_BYTES and (place := blocked.location):
+        if ref_operand(array).ref.memory.nbytes >= NOTABLE_BYTES:
             message = f"The blocks of `{blocked.name}` are copied by threads, which is slower. {error.message}"
-            warnings.warn_explicit(message, UserWarning, place.file, place.line)
+            warn(message, blocked.location)
         return False
     return True

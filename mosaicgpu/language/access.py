@@ -35,7 +35,7 @@ class Selection:
 
     def load(self, layout: Layout | None, mask: Any, fill: Any, cache: str | None) -> Value:
         if mask is None and fill is not None:
-            raise KernelError("`fill` is for the elements that a mask leaves out, and there is no `mask=`.")
+            raise KernelError("`fill_value` is for the elements that a mask leaves out, and there is no `mask=`.")
         if self._moves_whole_cells(mask, cache):
             layout = self._tensor_layout() if layout is None else layout
             return Value(emit(tensor_memory.load, self.ref, layout=layout).result)

@@ -20,7 +20,7 @@ from mosaicgpu.static import static_int
 
 
 class _Array:
-    """What both kinds of barrier have in common: made with `count=`, one stands for an array."""
+    """What both kinds of barrier have in common: made with `length=`, one stands for an array."""
 
     _value: ir.Value
 
@@ -43,20 +43,20 @@ class _Array:
         return (self[index] for index in range(len(self)))
 
 
-def _count(count: int | None) -> int | None:
-    return None if count is None else static_int(count, "`count`")
+def _length(length: int | None) -> int | None:
+    return None if length is None else static_int(length, "`length`")
 
 
 class Barrier(_Array):
     """An mbarrier in shared memory. A phase ends after `arrivals` arrivals, and once their copies have landed.
 
-    Each `arrive()` by a group is one arrival, and so is each copy that is given the barrier. With `count` it is an
+    Each `arrive()` by a group is one arrival, and so is each copy that is given the barrier. With `length` it is an
     array of that many. Inside a role, each copy of the role gets its own.
     """
 
-    def __init__(self, arrivals: int = 1, *, count: int | None = None, name: str | None = None) -> None:
+    def __init__(self, arrivals: int = 1, *, length: int | None = None, name: str | None = None) -> None:
         arrivals, name = static_int(arrivals, "`arrivals`"), choose_name(name, "barrier")
-        self._value = emit(barriers.barrier, arrivals=arrivals, name=name, count=_count(count)).result
+        self._value = emit(barriers.barrier, arrivals=arrivals, name=name, count=_length(length)).result
 
     def arrive(self, arrivals: int = 1, *, expect_bytes: Any = None) -> None:
         """Arrives for the whole group, after all its earlier accesses to memory. It first expects `expect_bytes`."""
@@ -84,12 +84,12 @@ class Barrier(_Array):
 class NamedBarrier(_Array):
     """One of the block's barriers in hardware. It opens once groups with `warps` warps in all have arrived or waited.
 
-    With `count` it is an array of that many. It belongs to the whole block, even if it is made inside a role.
+    With `length` it is an array of that many. It belongs to the whole block, even if it is made inside a role.
     """
 
-    def __init__(self, warps: int, *, count: int | None = None, name: str | None = None) -> None:
+    def __init__(self, warps: int, *, length: int | None = None, name: str | None = None) -> None:
         warps, name = static_int(warps, "`warps`"), choose_name(name, "barrier")
-        self._value = emit(barriers.named_barrier, warps=warps, name=name, count=_count(count)).result
+        self._value = emit(barriers.named_barrier, warps=warps, name=name, count=_length(length)).result
 
     def arrive(self) -> None:
         """Counts the group's warps, after their earlier accesses, and goes on. It must open before they come again."""
@@ -114,7 +114,7 @@ class Turns:
         self._copy, self._copies, self._inside = Value(body.arguments[0]), role.copies, False
         if role.copies > 1:
             # A turn is passed on where the copy that leaves meets the one that waits.
-            self._gates = NamedBarrier(2 * role.warps, count=role.copies, name=name)
+            self._gates = NamedBarrier(2 * role.warps, length=role.copies, name=name)
             when(self._copy == role.copies - 1)(self._gates[0].arrive)
 
     def __enter__(self) -> None:

@@ -7,29 +7,29 @@ from typing import Any
 from mosaicgpu.dialect.ops import arithmetic
 from mosaicgpu.dtypes import is_float
 from mosaicgpu.language.tracing import emit
-from mosaicgpu.language.values import Value, elementwise, math_function, promoted, scalar_operand
+from mosaicgpu.language.values import Value, apply_op, math_function, promoted, scalar_operand
 from mosaicgpu.static import static_int
 
 
 def minimum(a: Any, b: Any, /) -> Value:
     """The lesser of each pair of elements, or NaN if either is."""
-    return elementwise(arithmetic.minimum, *promoted(a, b))
+    return apply_op(arithmetic.minimum, *promoted(a, b))
 
 
 def maximum(a: Any, b: Any, /) -> Value:
     """The greater of each pair of elements, or NaN if either is."""
-    return elementwise(arithmetic.maximum, *promoted(a, b))
+    return apply_op(arithmetic.maximum, *promoted(a, b))
 
 
 def fma(a: Any, b: Any, c: Any, /) -> Value:
     """`a * b + c`, rounded once."""
     a, b, c = promoted(a, b, c)
-    return elementwise(arithmetic.fma, a, b, c) if is_float(a.dtype) else a * b + c
+    return apply_op(arithmetic.fma, a, b, c) if is_float(a.dtype) else a * b + c
 
 
 def divide(a: Any, b: Any, /, *, approx: bool = False) -> Value:
     """`a / b`. With `approx`, it is a product with the hardware's reciprocal."""
-    return elementwise(arithmetic.approximate_divide if approx else arithmetic.divide, *promoted(a, b, as_floats=True))
+    return apply_op(arithmetic.approximate_divide if approx else arithmetic.divide, *promoted(a, b, as_floats=True))
 
 
 def exp(x: Any, /, *, approx: bool = False) -> Value:

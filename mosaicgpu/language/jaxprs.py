@@ -1,4 +1,4 @@
-"""`mg.map`: traces a function of `jax.numpy`, and replays its primitives on values."""
+"""`mg.elementwise`: traces a function of `jax.numpy`, and replays its primitives on values."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from mosaicgpu.errors import KernelError
 from mosaicgpu.language import functions
 from mosaicgpu.language.creation import broadcast_in_dim, full
 from mosaicgpu.language.tracing import call_body, current, name_of
-from mosaicgpu.language.values import Value, as_value, elementwise, in_float32, is_weak, math_function, where
+from mosaicgpu.language.values import Value, apply_op, as_value, in_float32, is_weak, math_function, where
 from mosaicgpu.static import static_bool
 
 
-def map(function: Callable[..., Any], *values: Any, approx: bool = False) -> Any:
+def elementwise(function: Callable[..., Any], *values: Any, approx: bool = False) -> Any:
     """Applies an elementwise function written with `jax.numpy`, `jax.lax` or `jax.nn`, such as `jax.nn.gelu`.
 
     With `approx`, divisions and the functions that have an `approx=True` use it.
@@ -30,7 +30,7 @@ def map(function: Callable[..., Any], *values: Any, approx: bool = False) -> Any
     operands = [as_value(value) for value in values]
     # It sees the true shapes, so that a reduction shows as one and is refused.
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=is_weak(x)) for x in operands]
-    traced = functools.partial(call_body, function, "What `mg.map` applies", f"{len(operands)} arrays")
+    traced = functools.partial(call_body, function, "What `mg.elementwise` applies", f"{len(operands)} arrays")
     try:
         with jax.enable_x64(any(x.dtype.itemsize == 8 for x in operands)):
             jaxpr, results = jax.make_jaxpr(traced, return_shape=True)(*shapes)
@@ -64,7 +64,7 @@ class _Replay:
     def _constant(self, value: Any, aval: Any) -> Value:
         array = None if isinstance(value, jax.core.Tracer) else np.asarray(value).ravel()
         if array is None or not array.size or array.tobytes() != array[:1].tobytes() * array.size:
-            raise KernelError(f"`{self._name}` closes over an array.", hint="load it, and pass it to `mg.map`.")
+            raise KernelError(f"`{self._name}` closes over an array.", hint="load it, and pass it to `mg.elementwise`.")
         dtype = _kernel_type(aval)
         return full(aval.shape, float(array[0]) if is_float(dtype) else array[0].item(), dtype)
 
@@ -75,8 +75,8 @@ class _Replay:
         result = self._primitive(name, params, equation.outvars[0].aval if equation.outvars else None, *operands)
         if result is None:
             raise KernelError(
-                f"`{self._name}` uses JAX's `{name}`, which `mg.map` cannot apply element by element.",
-                hint="map only its elementwise parts, and write the rest with the methods of values.",
+                f"`{self._name}` uses JAX's `{name}`, which `mg.elementwise` cannot apply element by element.",
+                hint="pass it only the elementwise parts, and write the rest with the methods of values.",
             )
         return [result]
 
@@ -103,7 +103,7 @@ class _Replay:
             case "erf_inv", [x]:
                 return self._math("erfinv", x)
             case "population_count" | "clz", [x] if not is_storage_only(x.dtype):
-                return elementwise(arithmetic.leading_zeros if name == "clz" else arithmetic.population_count, x)
+                return apply_op(arithmetic.leading_zeros if name == "clz" else arithmetic.population_count, x)
         return self._math(name, *operands) if name in arithmetic.MATH_FUNCTIONS else None
 
     def _math(self, function: str, *operands: Value) -> Value:

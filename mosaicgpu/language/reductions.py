@@ -27,7 +27,7 @@ def reduce(combiner: Callable[[Any, Any], Any], values: Any, axis: Axes = None, 
     return _as_tree(tree, combining.reduce(row, combine, axes, keepdims))
 
 
-def scan(combiner: Callable[[Any, Any], Any], values: Any, axis: int = 0, *, reverse: bool = False) -> Any:
+def associative_scan(combiner: Callable[[Any, Any], Any], values: Any, axis: int = 0, *, reverse: bool = False) -> Any:
     """As `jax.lax.associative_scan`. The combiner takes scalars as that of `reduce` does, but need not commute."""
     row, combine, tree, rank = _prepared(combiner, values)
     (along,) = normalize_axes(static_int(axis, "The axis"), rank)

@@ -99,14 +99,14 @@ class Ref:
         return Ref(in_block(ref_operand(self), block))
 
     def load(
-        self, layout: Layout | None = None, *, mask: Any = None, fill: Any = None, cache: str | None = None
+        self, layout: Layout | None = None, *, mask: Any = None, fill_value: Any = None, cache: str | None = None
     ) -> Value:
         """All elements, in `layout`. Left out, it is that of the mask or indices, or else the memory's best.
 
-        Where `mask` is false, memory is not touched and the result is `fill`, or 0. `cache` is "streaming",
+        Where `mask` is false, memory is not touched and the result is `fill_value`, or 0. `cache` is "streaming",
         "bypass_l1", "evict_first" or "evict_last".
         """
-        return self._held().load(layout, mask, fill, cache)
+        return self._held().load(layout, mask, fill_value, cache)
 
     def store(self, value: Any, *, mask: Any = None, cache: str | None = None) -> None:
         """Stores `value`, which must have the ref's type and broadcast to its shape, where `mask` is true."""

@@ -67,7 +67,7 @@ def tracing(body: ir.Region) -> Iterator[None]:
             raise KernelError(
                 "A function of JAX's or NumPy's was given a value or ref of a kernel.",
                 location_of(error),
-                hint="apply an elementwise one with `mg.map(function, value)`, or use its counterpart in `mg`.",
+                hint="apply an elementwise one with `mg.elementwise(function, value)`, or use its counterpart in `mg`.",
             ) from error
         finally:
             _CURRENT.reset(token)

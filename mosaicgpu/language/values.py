@@ -34,7 +34,7 @@ def _operator(kind: ir.OpKind, *, swap: bool = False) -> Callable[[Value, Any], 
             a, b = a.astype(I32), b.astype(I32)
         if kind in (arithmetic.floor_divide, arithmetic.remainder) and is_float(a.dtype):
             return in_float32(lambda a, b: _float_divmod(a, b)[kind is arithmetic.remainder], a, b)
-        return elementwise(kind, a, b)
+        return apply_op(kind, a, b)
 
     return method
 
@@ -250,13 +250,13 @@ class Value:
         return self
 
     def __neg__(self) -> Value:
-        return elementwise(arithmetic.negative, self)
+        return apply_op(arithmetic.negative, self)
 
     def __abs__(self) -> Value:
-        return elementwise(arithmetic.absolute, self)
+        return apply_op(arithmetic.absolute, self)
 
     def __invert__(self) -> Value:
-        return elementwise(arithmetic.invert, self)
+        return apply_op(arithmetic.invert, self)
 
     def __matmul__(self, other: Any) -> NoReturn:
         raise KernelError("Values have no `@`.", hint="multiply with `mg.mma` or `mg.wgmma.mma`.")
@@ -295,7 +295,7 @@ def as_value(x: Any, like: DType | None = None) -> Value:
     elif isinstance(x, jax.core.Tracer):
         raise KernelError(
             "A traced JAX value cannot meet a kernel's own.",
-            hint="pass each as an argument: of the kernel, or of `mg.map`.",
+            hint="pass each as an argument: of the kernel, or of `mg.elementwise`.",
         )
     elif isinstance(x, np.generic | np.ndarray | jax.Array) and x.shape == ():
         dtype, x = element_type(F32 if x.dtype == np.float64 else I32 if x.dtype == np.int64 else x.dtype), x.item()
@@ -334,7 +334,7 @@ def is_weak(value: Value) -> bool:
     return value._weak
 
 
-def elementwise(kind: ir.OpKind, *operands: Value) -> Value:
+def apply_op(kind: ir.OpKind, *operands: Value) -> Value:
     """On operands of one type. One that is only for storage is widened, and the result rounded back to it."""
     dtype = operands[0].dtype
     result = Value(apply(kind, *(x.astype(compute_type(dtype))._traced for x in operands)))

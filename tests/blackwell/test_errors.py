@@ -101,7 +101,7 @@ TYPES = [
     (lambda: tmem(128, 8)[mg.iota(128)], "index array"),  # <-
     (lambda: layout(smem(128, 32)), "must be in tensor memory"),  # <-
     (lambda: layout(tmem(128, 8), "8x8"), "`instruction` is one of"),  # <-
-    (lambda: commit(mg.Barrier(), multicast=3), "axis of the cluster"),  # <-
+    (lambda: commit(mg.Barrier(), multicast_axis=3), "axis of the cluster"),  # <-
     (lambda: commit(mg.Barrier().peer(1)), "use this block's own barrier"),  # <-
 ]
 LAYOUTS = [

@@ -25,7 +25,7 @@ def by_cp_async(source, tile, full, **options):
     mg.cp_async.load(source, tile, full)
 
 
-def pipeline(fill, *, cluster, collective, multicast=None, issuing_warps=1, through_lanes=False, roles=True):
+def pipeline(fill, *, cluster, collective, multicast_axis=None, issuing_warps=1, through_lanes=False, roles=True):
     """Each block has its own rows of a. Two tiles of the result go through one accumulator."""
     own = N // (1 + collective)
 
@@ -38,7 +38,7 @@ def pipeline(fill, *, cluster, collective, multicast=None, issuing_warps=1, thro
             half, depth = mg.block_index(0) % 2 if collective else 0, mg.ds(step * DEPTH, DEPTH)
             with operands.produce() as ((a_tile, b_tile), full):
                 fill(a.at[block, :, depth], a_tile, full)
-                fill(b.at[mg.ds(tile * N + half * own, own), depth], b_tile, full, multicast=multicast)
+                fill(b.at[mg.ds(tile * N + half * own, own), depth], b_tile, full, multicast_axis=multicast_axis)
 
         def multiply(tile, before=lambda tile, step: None):
             with results.produce() as ((acc,), _):
@@ -97,7 +97,7 @@ def test_operands_go_on_to_tensor_memory(collective):
     ],
 )
 def test_larger_clusters_and_multicast(cluster, collective, multicast):
-    pipeline(by_tma, cluster=cluster, collective=collective, multicast=multicast)
+    pipeline(by_tma, cluster=cluster, collective=collective, multicast_axis=multicast)
 
 
 @pytest.mark.parametrize("collective", [False, True])
@@ -159,10 +159,10 @@ def test_a_multicast_commit_frees_a_tile_in_every_block():
 
         @mg.loop(0, STEPS)
         def _(step):
-            mg.tma.load(b.at[step], right, landed, multicast=0)
+            mg.tma.load(b.at[step], right, landed, multicast_axis=0)
             landed.wait()
             mg.tcgen05.mma(acc, left, right, accumulate=step > 0)
-            mg.tcgen05.commit(multiplied, multicast=0)
+            mg.tcgen05.commit(multiplied, multicast_axis=0)
             multiplied.wait()
 
         out[block] = acc[...]

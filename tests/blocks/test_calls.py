@@ -38,7 +38,7 @@ def cuts(draw):
     unit = draw(st.sampled_from([32, 1])) if dtype is not jnp.uint4 else draw(st.sampled_from([32, 8]))
     outer = draw(st.lists(st.tuples(st.integers(1, 9), st.sampled_from([None, 1, 3, 4, 8])), max_size=2))
     shape, block = zip(*outer, (unit * draw(st.integers(1, 5)), unit * draw(st.integers(1, 3))), strict=True)
-    options = {"stages": draw(st.sampled_from([None, 1, 2, 3])), "blocks": draw(st.integers(1, 3))}
+    options = {"stages": draw(st.sampled_from([None, 1, 2, 3])), "gpu_blocks": draw(st.integers(1, 3))}
     return shape, block, dtype, {**options, "warps": draw(st.sampled_from([1, 2, 4]))}
 
 
@@ -67,7 +67,7 @@ def test_a_reduction_sees_zeros_past_the_edges(columns, by_tma):
         grid=(3, 3),
         in_specs=mg.BlockSpec((8, 16), lambda k, i: (i, k)),
         out_specs=mg.BlockSpec(8, lambda k, i: i),
-        blocks=2,
+        gpu_blocks=2,
     )
     assert_same(call(x), x.sum(1))
     assert op_names(mg.compile(call, x)[0], "tma.load") == ["tma.load"] * by_tma
@@ -91,7 +91,7 @@ def test_index_maps_and_scratch_see_the_same_grid_as_the_body():
 
     x, each = numbers(3, 2, 4), mg.BlockSpec((None, None, 4), lambda i, j: (i, j, jnp.int32(0)))
     mirrored = mg.BlockSpec((None, None, 4), lambda i, j: (mg.block_index(0), mg.grid_size(1) - 1 - j, 0))
-    options = {"in_specs": mirrored, "out_specs": each, "scratch": lambda: mg.block_index(0), "blocks": 2}
+    options = {"in_specs": mirrored, "out_specs": each, "scratch": lambda: mg.block_index(0), "gpu_blocks": 2}
     assert_same(mg.block_call(body, out_shape=x, grid=(3, 2), **options)(x), x[:, ::-1] + 1000 * numbers(3, 1, 1))
 
 
@@ -127,7 +127,7 @@ def test_scratch_lasts_along_sequential_axes():
         return made
 
     x, each = numbers(2, 3, 2, 2, 32), mg.BlockSpec((None, None, None, None, 32), lambda *point: (*point, 0))
-    options = {"scratch": [mg.Buffer(32, f32), zeros], "sequential": (3, 1), "blocks": 3, "warps": 1}
+    options = {"scratch": [mg.Buffer(32, f32), zeros], "sequential": (3, 1), "gpu_blocks": 3, "warps": 1}
     found = mg.block_call(running_sum, out_shape=x, grid=x.shape[:4], in_specs=each, out_specs=each, **options)(x)
     in_order = x.transpose(0, 2, 1, 3, 4).reshape(2, 2, 6, 32) + 1000
     assert_same(found, in_order.cumsum(2).reshape(2, 2, 3, 2, 32).transpose(0, 2, 1, 3, 4))
@@ -141,7 +141,7 @@ def test_inputs_are_fetched_only_as_often_as_they_change(simulated):
     x, y, z = numbers(4, 5, 32), numbers(4, 32), numbers(32)
     row = mg.BlockSpec((None, 32), lambda i, k: (i, 0))
     specs = [mg.BlockSpec((None, None, 32), lambda i, k: (i, k, 0)), row, mg.BlockSpec()]
-    call = mg.block_call(body, out_shape=y, grid=(4, 5), in_specs=specs, out_specs=row, blocks=2, warps=1)
+    call = mg.block_call(body, out_shape=y, grid=(4, 5), in_specs=specs, out_specs=row, gpu_blocks=2, warps=1)
     assert_same(call(x, y, z), x.sum(1) + 5 * (y + z))
     loads = [line for line in mg.compile(call, x, y, z)[0].dialect.splitlines() if "mg.tma.load" in line]
     assert [(len(line) - len(line.lstrip())) // 2 for line in loads] == [2, 3, 4]  # In no loop, one, and two.
@@ -155,7 +155,7 @@ def test_index_maps_read_tables_and_blocks_outside_are_zeros_or_skipped(width):
     x, kept = numbers(4, 2, width) + 1, np.full((5, 2, width), -1, np.float32)
     table = {"from": np.int32([3, -1, 0, 2**31 - 1, 1, 1]), "to": np.int32([0, 4, -2, 2, 2**30, 5])}
     picked, placed = (mg.BlockSpec((None, 2, width), lambda i, t, key=key: (t[key][i], 0, 0)) for key in table)
-    options = {"input_output_aliases": {3: 0}, "blocks": 2}
+    options = {"input_output_aliases": {3: 0}, "gpu_blocks": 2}
     call = mg.block_call(move, out_shape=kept, grid=6, in_specs=[None, picked, None], out_specs=placed, **options)
     expected = kept.copy()
     expected[0], expected[4], expected[2] = x[3], 4 / 2**31, 2 / 2**31
@@ -203,7 +203,7 @@ def test_trees_scalars_transforms_and_outputs_in_global_memory():
 def test_in_place_empty_and_mapped():
     def double(x):
         each = mg.BlockSpec((8, 32), same)
-        options = {"in_specs": each, "out_specs": each, "input_output_aliases": {0: 0}, "blocks": 1}
+        options = {"in_specs": each, "out_specs": each, "input_output_aliases": {0: 0}, "gpu_blocks": 1}
         return mg.block_call(lambda x, y: y.store(2 * x[...]), out_shape=x, grid=(mg.cdiv(len(x), 8), 1), **options)(x)
 
     assert_same(jax.vmap(double)(x := numbers(2, 19, 32)), 2 * x)
@@ -222,7 +222,7 @@ def test_every_point_of_a_banded_grid_runs_once():
     specs = [mg.BlockSpec((None, 4), lambda i, j: (i, 0)), mg.BlockSpec((None, 4), lambda i, j: (j, 0))]
     cell = mg.BlockSpec((None, None, 4), lambda i, j: (i, j, 0))
     call = mg.block_call(
-        outer, out_shape=spec((10, 9, 4)), grid=(10, 9), in_specs=specs, out_specs=cell, blocks=2, warps=1
+        outer, out_shape=spec((10, 9, 4)), grid=(10, 9), in_specs=specs, out_specs=cell, gpu_blocks=2, warps=1
     )
     assert_same(call(a, b), 100 * a[:, None, :1] + b)
 
@@ -247,7 +247,7 @@ def test_large_blocks_share_their_inputs_in_pairs_where_the_grid_is_even(rows, c
         ],
         out_specs=mg.BlockSpec((None, None, 4), lambda i, j, k: (i, j, 0)),
         scratch=mg.Buffer(30_000, f32),
-        blocks=blocks,
+        gpu_blocks=blocks,
         warps=1,
     )
     assert_same(call(a, b), 1000 * a[:, None, :, 0, :4].sum(2) + b[:, :, -1, :4].sum(1))
@@ -261,7 +261,7 @@ def test_the_pipeline_leaves_room_for_the_bodys_own_memory():
         out[0, 0] = x[0, 0] + spare[0].astype(f32)
 
     x, each = spec((4096, 256)), mg.BlockSpec((32, 256), lambda i: (i, 0))
-    options = {"out_shape": x, "grid": 128, "in_specs": each, "out_specs": each, "blocks": 2}
+    options = {"out_shape": x, "grid": 128, "in_specs": each, "out_specs": each, "gpu_blocks": 2}
     assert "stages = 3" in mg.compile(mg.block_call(body, **options), x)[0].dialect
     with pytest.raises(mg.ResourceError, match="shared memory"):
         mg.compile(mg.block_call(body, **options, stages=4), x)
@@ -270,7 +270,7 @@ def test_the_pipeline_leaves_room_for_the_bodys_own_memory():
 @pytest.mark.parametrize(("m", "n", "k"), [(130, 72, 200), (70, 33, 65)])
 def test_the_matmul_in_small_tiles(m, n, k):
     a, b = small_integers((m, k), bf16), small_integers((k, n), bf16, 1)
-    assert_same(OPS["matmul"](a, b, bm=64, bn=64, blocks=2), product(a, b, bf16))
+    assert_same(OPS["matmul"](a, b, bm=64, bn=64, gpu_blocks=2), product(a, b, bf16))
 
 
 @pytest.mark.card
@@ -325,7 +325,7 @@ def test_a_matmul_on_blackwell(depth, stages):
         in_specs=[mg.BlockSpec((128, 64), same), mg.BlockSpec((64, 64), lambda i, k: (k, 0))],
         out_specs=mg.BlockSpec((128, 64), lambda i, k: (i, 0)),
         scratch=[mg.TensorBuffer((128, 64), f32), mg.Barrier],
-        blocks=2 if stages > 2 else 1,
+        gpu_blocks=2 if stages > 2 else 1,
         stages=stages,
         arch="sm_100a",
     )

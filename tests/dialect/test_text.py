@@ -50,7 +50,7 @@ def every_kind_of_op(x, out, custom=unchanged):
     mg.tma.load(x, s, landed)
     landed.wait()
     landed.arrive()
-    n = ~n // 3 % 5 << 1 >> (n & 1 | n ^ 2) - mg.map(lambda n: jnp.bitwise_count(n) + jax.lax.clz(n), n)
+    n = ~n // 3 % 5 << 1 >> (n & 1 | n ^ 2) - mg.elementwise(lambda n: jnp.bitwise_count(n) + jax.lax.clz(n), n)
     v = mg.fma(-abs(v), mg.exp(v) / np.inf, mg.divide(mg.minimum(v, np.nan), mg.maximum(v, -1e-30) * v, approx=True))
     v = mg.where((v == 1) | (v != 2) | (v < 3) | (v <= 4), v, s.T.T.reshape(4, 4, 32).bitcast(i32).at[i, 0, 0][...])
     v = mg.while_loop(
@@ -68,7 +68,7 @@ def every_kind_of_op(x, out, custom=unchanged):
 def every_kind_of_copy_and_signal(x, out):
     i, flag = mg.index_in_cluster(0), mg.workspace((), i32)
     view = mg.tma.Descriptor(x, shape=(64 - i, 64), block_shape=(64, 64), transforms=TILE.transforms, padding="nan")
-    tile, landed, gates = mg.smem(TILE), mg.Barrier(count=2), mg.NamedBarrier(4, count=2)
+    tile, landed, gates = mg.smem(TILE), mg.Barrier(length=2), mg.NamedBarrier(4, length=2)
     mg.tma.prefetch(view.at[0, 0], predicate=i > 0)
     mg.tma.load(tile, tile.peer(1 - i), landed.peer(1 - i)[0], bulk=True, arrive=False)
     landed[0].arrive(expect_bytes=8192)
@@ -95,7 +95,7 @@ def every_kind_of_tcgen05_op(x, out):
     mg.tcgen05.copy(tile, left, collective=True)
     with ring.produce() as ((acc, _), _):
         mg.tcgen05.mma(acc, left, tile.at[:32].T, accumulate=False, collective=True)
-    mg.tcgen05.commit(done, collective=True, multicast=1)
+    mg.tcgen05.commit(done, collective=True, multicast_axis=1)
     with ring.consume() as (acc, _):
         out[...] = acc[...].astype(bf16)
 

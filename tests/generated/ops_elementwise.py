@@ -175,7 +175,7 @@ def bitcast(b, _):
 @op(*MAPPED, weight=1.5)
 def mapped(b, kind):
     x = b.pick(MAPPED[kind])
-    b.emit(f"mg.map(lambda x: {kind}, {x})", evaluate(kind), x, layout=x.layout)
+    b.emit(f"mg.elementwise(lambda x: {kind}, {x})", evaluate(kind), x, layout=x.layout)
 
 
 def bounded(function, error, flushes=False):
@@ -207,7 +207,7 @@ def function(b, kind):
 @op(*MAPPED_ULPS, weight=0.5)
 def mapped_function(b, kind):
     bounds = bounded(getattr(jnp, kind), ulps(MAPPED_ULPS[kind]))
-    apply(b, f"mg.map(jnp.{kind}, {{}})", bounds, *operands(b, PLAIN_FLOATS, 1))
+    apply(b, f"mg.elementwise(jnp.{kind}, {{}})", bounds, *operands(b, PLAIN_FLOATS, 1))
 
 
 @op("approximate divide", weight=0.2)

@@ -156,7 +156,7 @@ def load(b, view, is_masked=False):
     if is_masked:
         mask = b.shaped(view.shape, BOOL)
         masks, fill = [b.moved(mask, layout) if layout else mask], draw.number(b.random, ref.dtype)
-        options += f", mask={masks[0]}, fill={fill}"
+        options += f", mask={masks[0]}, fill_value={fill}"
 
     def function(memory, *rest):
         loaded = memory.reshape(-1)[view.places(*rest[:count])]

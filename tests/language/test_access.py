@@ -25,8 +25,8 @@ def test_masks_in_any_layout_and_memory(data):
     def body(x, y, mask, loaded, stored):
         m, other, s = mask.load(layout), y.load(layout), mg.smem(buffer)
         s[...] = other
-        s.store(x.load(mask=m, fill=other), mask=m)
-        loaded[...] = s.load(layout, mask=~m, fill=s.load(layout, mask=m))
+        s.store(x.load(mask=m, fill_value=other), mask=m)
+        loaded[...] = s.load(layout, mask=~m, fill_value=s.load(layout, mask=m))
         stored[...] = other
         stored.store(x.load(layout), mask=m)
 
@@ -42,7 +42,7 @@ def test_tiles_that_cross_the_edges(shape, dtype):
         row, col = mg.block_index(0) * 32 - 3, mg.block_index(1) * 64
         tile, r, c = (mg.ds(row, 32), mg.ds(col, 64)), row + mg.iota((32, 64), 0), col + mg.iota((32, 64), 1)
         inside = (r >= 0) & (r < shape[0]) & (c < shape[1])
-        v = x.at[tile].load(mask=inside, fill=7)
+        v = x.at[tile].load(mask=inside, fill_value=7)
         out.at[tile].store(v, mask=inside)
         padded[mg.ds(row + 3, 32), tile[1]] = v
 
@@ -160,7 +160,7 @@ def test_gathered_rows_keep_their_vectors_and_take_masks():
 
     def body(x, rows, out):
         at = rows.load(layout.reduce(1))
-        out[...] = x.at[at].load(layout, mask=(at >= 0)[:, None], fill=-1)
+        out[...] = x.at[at].load(layout, mask=(at >= 0)[:, None], fill_value=-1)
 
     x, rows = testing.random_array((50, 128), f32), np.arange(16, dtype=i32) * 4 - 12
     assert accesses(body, x, rows).count(("@", ".v4")) == 4
@@ -225,8 +225,8 @@ def test_the_simulator_checks_each_unmasked_index(simulated, access, message):
     [
         (lambda x, out: x.load(mask=mg.iota(128)), "A mask must hold bools"),  # <-
         (lambda x, out: x.load(mask=mg.iota(64) < 3), "do not broadcast"),  # <-
-        (lambda x, out: x.load(fill=1), "there is no `mask=`"),  # <-
-        (lambda x, out: x.load(mask=True, fill=mg.iota(128)), "cannot be stored"),  # <-
+        (lambda x, out: x.load(fill_value=1), "there is no `mask=`"),  # <-
+        (lambda x, out: x.load(mask=True, fill_value=mg.iota(128)), "cannot be stored"),  # <-
         (lambda x, out: x.load(cache="fast"), "`cache` is one of 'streaming'"),  # <-
         (lambda x, out: mg.smem(mg.Buffer(4, f32)).load(cache="streaming"), "must be in global memory"),  # <-
         (lambda x, out: x[x[...]], "must hold integers"),  # <-

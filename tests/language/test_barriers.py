@@ -15,7 +15,7 @@ def test_a_pipeline_built_from_arrays_of_barriers(stages, explicit):
 
     def body(x, out):
         slots = mg.smem(mg.Buffer((stages, 2, 32), i32))
-        full, empty = mg.Barrier(count=stages), mg.Barrier(arrivals=3, count=stages)
+        full, empty = mg.Barrier(length=stages), mg.Barrier(arrivals=3, length=stages)
 
         @mg.role(warps=1)
         def produce():
@@ -46,7 +46,7 @@ def test_a_pipeline_built_from_arrays_of_barriers(stages, explicit):
 
 def test_a_wait_by_parity_tells_later_waits_where_they_are():
     def body(x, out):
-        tile, (_, landed) = mg.smem(mg.Buffer(128, i32)), mg.Barrier(count=2)
+        tile, (_, landed) = mg.smem(mg.Buffer(128, i32)), mg.Barrier(length=2)
         mg.tma.load(x.at[0], tile, landed)
         landed.wait(parity=0)
         mg.tma.load(x.at[1], tile, landed)
@@ -59,7 +59,7 @@ def test_a_wait_by_parity_tells_later_waits_where_they_are():
 
 def test_named_barriers_hand_a_buffer_back_and_forth():
     def body(x, out):
-        box, (filled, emptied) = mg.smem(mg.Buffer(256, i32)), mg.NamedBarrier(warps=6, count=2)
+        box, (filled, emptied) = mg.smem(mg.Buffer(256, i32)), mg.NamedBarrier(warps=6, length=2)
 
         @mg.role(warps=4)
         def fill():
@@ -107,7 +107,7 @@ def test_copies_take_turns_in_order(copies, warps):
 
 def test_a_run_time_index_outside_the_array_is_reported(simulated):
     def body(i, out):
-        barriers = mg.Barrier(count=3)
+        barriers = mg.Barrier(length=3)
         barriers[i[...]].arrive()  # <-
 
     with refused("An index of `barriers` must be from 0 to 2, but it is 3", mg.SimulationError):
@@ -123,17 +123,17 @@ def turn_inside_a_turn(copy):
 @pytest.mark.parametrize(
     ("use", "message"),
     [
-        (lambda: mg.Barrier(count=65), "1 to 64 barriers"),  # <-
-        (lambda: mg.Barrier(count=2)[2], "from 0 to 1, but it is 2"),  # <-
-        (lambda: mg.Barrier(count=2)[-3], "but it is -3"),  # <-
-        (lambda: mg.Barrier(count=2).wait(), "is an array of 2 barriers"),  # <-
+        (lambda: mg.Barrier(length=65), "1 to 64 barriers"),  # <-
+        (lambda: mg.Barrier(length=2)[2], "from 0 to 1, but it is 2"),  # <-
+        (lambda: mg.Barrier(length=2)[-3], "but it is -3"),  # <-
+        (lambda: mg.Barrier(length=2).wait(), "is an array of 2 barriers"),  # <-
         (lambda: mg.Barrier()[0], "not an array"),  # <-
         (lambda: mg.Barrier().arrive(2), "1 to 1 arrivals, not 2"),  # <-
         (lambda: mg.Barrier().expect_bytes(2**20), "but it is 1048576"),  # <-
         (lambda: mg.Barrier().wait(0.0), "A parity must be an integer"),  # <-
         (lambda: mg.NamedBarrier(9), "kernel's 8 warps, not 9"),  # <-
         (lambda: mg.NamedBarrier(4).wait(), "counts 4 warps, but the code here is run by 8"),  # <-
-        (lambda: mg.NamedBarrier(8, count=16)[0].wait(), "needs 17 named barriers"),  # <-
+        (lambda: mg.NamedBarrier(8, length=16)[0].wait(), "needs 17 named barriers"),  # <-
         (lambda: mg.Turns(), "in the body of a role"),  # <-
         (lambda: mg.specialize(mg.role(copies=2)(turn_inside_a_turn)), "has the turn already"),
     ],

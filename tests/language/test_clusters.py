@@ -57,7 +57,7 @@ def test_all_blocks_update_the_first_ones_memory(dtype, update):
         mg.sync_cluster()
         getattr(total.peer(0), f"atomic_{update}")(x[mg.block_index(0)], mask=inside, scope="cluster")
         mg.sync_cluster()
-        out[mg.block_index(0)] = total.peer(0).load(mask=mg.iota(256) < 250, fill=1)
+        out[mg.block_index(0)] = total.peer(0).load(mask=mg.iota(256) < 250, fill_value=1)
 
     x = small_integers((4, 256), dtype)
     expected = {"add": np.sum, "max": np.max, "min": np.min}[update](x, axis=0, initial=0).astype(dtype)
@@ -68,7 +68,7 @@ def test_all_blocks_update_the_first_ones_memory(dtype, update):
 def test_roles_write_to_a_peer_and_signal_it_and_its_tensor_cores_read_that():
     def body(x, out):
         tiles, other = mg.smem(mg.Buffer.swizzled((64, 64), bf16)), 1 - mg.index_in_cluster(0)
-        full, empty = mg.Barrier(count=2)
+        full, empty = mg.Barrier(length=2)
 
         @mg.role()
         def give():

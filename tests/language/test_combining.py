@@ -25,7 +25,7 @@ def test_scans_keep_their_order_in_any_layout(data):
     layout, axis = data.draw(testing.layouts(shape, warps=warps)), data.draw(st.integers(0, len(shape) - 1))
 
     def body(a, b, out):
-        _, scanned = mg.scan(compose, (a.load(layout), b.load(layout)), axis, reverse=reverse)
+        _, scanned = mg.associative_scan(compose, (a.load(layout), b.load(layout)), axis, reverse=reverse)
         assert scanned.layout == layout.fit(shape)
         out[...] = scanned
 
@@ -130,11 +130,11 @@ def test_a_row_scan_in_the_wgmma_layout_stays_in_registers():
         (lambda v, x: mg.reduce(lambda a, b: a + x[0], v), "can only compute with scalars"),  # <-
         (lambda v, x: mg.reduce(lambda a, b: mg.cond(a > b, lambda: a, lambda: b), v), "choose with `mg.where`"),  # <-
         (lambda v, x: mg.reduce(lambda a, b: a > b, v), r"takes Value\(f32\), but returns Value\(bool\)"),  # <-
-        (lambda v, x: mg.scan(lambda a, b: (a, b), v), "The combiner takes"),  # <-
-        (lambda v, x: mg.scan(lambda a, b: a + x[0], v), "can only compute with scalars"),  # <-
+        (lambda v, x: mg.associative_scan(lambda a, b: (a, b), v), "The combiner takes"),  # <-
+        (lambda v, x: mg.associative_scan(lambda a, b: a + x[0], v), "can only compute with scalars"),  # <-
         (lambda v, x: v.sum(0, f32), "`keepdims` must be a bool"),  # <-
-        (lambda v, x: mg.scan(lambda a: a, v), "takes two operands"),  # <-
-        (lambda v, x: mg.scan(mg.maximum, v, axis=1), "distinct axes"),  # <-
+        (lambda v, x: mg.associative_scan(lambda a: a, v), "takes two operands"),  # <-
+        (lambda v, x: mg.associative_scan(mg.maximum, v, axis=1), "distinct axes"),  # <-
         (lambda v, x: mg.reduce(mg.maximum, ()), "no values"),  # <-
     ],
 )

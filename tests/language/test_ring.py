@@ -121,7 +121,7 @@ def test_a_slot_is_refilled_only_when_every_receiver_has_released_it(cluster, ax
 
         @mg.role(warps=1)
         def produce():
-            mg.loop(6)(lambda i: fill(ring, x.at[line, i], multicast=axis))
+            mg.loop(6)(lambda i: fill(ring, x.at[line, i], multicast_axis=axis))
 
         @mg.role(warps=4)
         def consume():
@@ -147,7 +147,7 @@ def shared_rows(after_filling):
 
         @mg.role(warps=1)
         def produce():
-            mg.loop(5)(lambda i: fill(ring, x.at[i], multicast=0))
+            mg.loop(5)(lambda i: fill(ring, x.at[i], multicast_axis=0))
             after_filling(ring, x)
 
         @mg.role(warps=4)
@@ -164,7 +164,7 @@ def shared_rows(after_filling):
 
 
 def last_row(ring, x):
-    fill(ring, x.at[5], multicast=0)
+    fill(ring, x.at[5], multicast_axis=0)
 
 
 @pytest.mark.parametrize(

@@ -272,7 +272,7 @@ def test_mismatched_layouts_show_where_each_came_from():
         (lambda v, x: range(mg.block_index(0)), "mg.loop"),  # <-
         (lambda v, x: np.asarray(v), "only known on the device"),  # <-
         (lambda v, x: jnp.exp(v), "function of JAX's"),  # <-
-        (lambda v, x: jnp.where(v > 0, v, 0), "mg.map"),  # <-
+        (lambda v, x: jnp.where(v > 0, v, 0), "mg.elementwise"),  # <-
         (lambda v, x: x.sum(), "is a ref, not a value"),  # <-
         (lambda v, x: v & 1, "takes integers or bools"),  # <-
         (lambda v, x: v << 2, "takes integers"),  # <-

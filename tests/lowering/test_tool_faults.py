@@ -53,7 +53,7 @@ def test_sums_of_pairs_of_16_bit_integers():
 
     def body(x, least, total):
         v = x.load(layout)
-        least[...], total[...] = mg.scan(lambda a, b: (mg.minimum(a[0], b[0]), a[1] + b[1]), (v, v), axis=1)
+        least[...], total[...] = mg.associative_scan(lambda a, b: (mg.minimum(a[0], b[0]), a[1] + b[1]), (v, v), axis=1)
 
     x = testing.random_array((16, 56), np.int16)
     assert "16x2" not in compiled(body, (spec(x.shape, x.dtype),) * 2, x).ptx

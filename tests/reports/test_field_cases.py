@@ -26,7 +26,7 @@ def two_roles_share_b(meet):
     @mg.kernel(out_shape=spec((128, 64)), warps=8)
     def share(a, b, out):
         b_tile = mg.smem(mg.Buffer.swizzled((16, 64), bf16))
-        landed, both_done = mg.Barrier(count=2), mg.NamedBarrier(8)
+        landed, both_done = mg.Barrier(length=2), mg.NamedBarrier(8)
         mg.tma.load(b.at[0], b_tile, landed[0])
 
         @mg.role(warps=4, copies=2)
@@ -72,7 +72,7 @@ def one_group_shares_b(auto_barriers):
     @mg.kernel(out_shape=spec((128, 64)), warps=8, auto_barriers=auto_barriers)
     def share(a, b, out):
         b_tile = mg.smem(mg.Buffer.swizzled((16, 64), bf16))
-        landed, acc = mg.Barrier(count=2), mg.wgmma.Accumulator((128, 64))
+        landed, acc = mg.Barrier(length=2), mg.wgmma.Accumulator((128, 64))
         left = a.load(mg.Layout.wgmma_operand(bf16, warps=8))
         for step in range(2):
             mg.tma.load(b.at[step], b_tile, landed[step])  # <- refill
@@ -137,12 +137,12 @@ def multicast_by_hand(tell_peer):
     @mg.kernel(out_shape=spec((2, 256), i32), grid=2, cluster=2, warps=8)
     def add_rows(x, out):
         slot = mg.smem(ROW)
-        full, empty = mg.Barrier(count=len(ROWS)), mg.Barrier(arrivals=1 if tell_peer == "never" else 2)
+        full, empty = mg.Barrier(length=len(ROWS)), mg.Barrier(arrivals=1 if tell_peer == "never" else 2)
 
         @mg.role(warps=1)
         def fetch():
             for i in range(len(ROWS)):
-                mg.tma.load(x.at[i], slot, full[i], multicast=0)  # <- refill
+                mg.tma.load(x.at[i], slot, full[i], multicast_axis=0)  # <- refill
                 empty.wait()
 
         @mg.role(warps=4)
@@ -192,7 +192,7 @@ def test_a_ring_waits_for_every_receiver_of_a_multicast():
         def fetch():
             for i in range(len(ROWS)):
                 with ring.produce() as ((slot,), full):
-                    mg.tma.load(x.at[i], slot, full, multicast=0)
+                    mg.tma.load(x.at[i], slot, full, multicast_axis=0)
 
         @mg.role(warps=4)
         def add():

@@ -65,7 +65,7 @@ def test_a_copy_takes_the_longest_runs_that_both_ends_have(buffer, index, instru
 def test_multicast(length):
     def body(x, out):
         tile = mg.smem(mg.Buffer(length, i32))
-        fetch(x.at[mg.cluster_index(0)], tile, bulk=True, multicast=0)
+        fetch(x.at[mg.cluster_index(0)], tile, bulk=True, multicast_axis=0)
         out[mg.block_index(0)] = tile[...]
 
     x = patterns((2, length), i32)
@@ -105,7 +105,7 @@ def test_a_run_time_slice_past_the_edge_is_reported(simulated):
         (lambda x, s, b: mg.tma.load(x, mg.smem(mg.Buffer.swizzled(x.shape, f32)), b, bulk=True), "swizzle"),  # <-
         (lambda x, s, b: mg.tma.load(s, s, b, bulk=True), r"ref.peer\(block\)"),  # <-
         (lambda x, s, b: mg.tma.load(s, s.peer(1), b, bulk=True), r"barrier.peer\(block\)"),  # <-
-        (lambda x, s, b: mg.tma.load(s, s.peer(1), b.peer(1), bulk=True, multicast=0), "neither"),  # <-
+        (lambda x, s, b: mg.tma.load(s, s.peer(1), b.peer(1), bulk=True, multicast_axis=0), "neither"),  # <-
         (lambda x, s, b: mg.tma.load(x.at[:, :8], s, b.peer(1), bulk=True), "this block's own barrier"),  # <-
     ],
 )

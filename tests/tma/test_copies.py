@@ -105,7 +105,7 @@ def test_a_block_may_return_while_its_peers_still_send_to_it(buffer, blocks):
     def body(x, out):
         tile, place = mg.smem(buffer), mg.index_in_cluster(0)
         mg.loop(place * 50)(lambda _: mg.sync_threads())
-        fetch(x.at[mg.cluster_index(0)], tile, multicast=0)
+        fetch(x.at[mg.cluster_index(0)], tile, multicast_axis=0)
         mg.when(place > 0)(lambda: out.at[mg.cluster_index(0), place - 1].store(tile[...]))
 
     x = patterns((2, *buffer.shape), bf16)
@@ -199,8 +199,11 @@ def test_a_stride_that_tma_cannot_take_is_named():
         (lambda x, out, s, b: mg.tma.load(x.at[:, mg.ds(66 * mg.block_index(0), 64)], s, b), "multiple of 4"),  # <-
         (lambda x, out, s, b: mg.tma.load(x.at[:, :64], s.T, b), "contiguous for 2 bytes"),  # <-
         (lambda x, out, s, b: mg.tma.load(x.at[:, :32], s.at[:, :32], b), "whole swizzled rows of 128"),  # <-
-        (lambda x, out, s, b: mg.tma.load(x.at[:, :64], s, b, multicast=3), "axis of the cluster"),  # <-
-        (lambda x, out, s, b: mg.tma.load(x.at[mg.block_index(0), :64], s.at[0], b, multicast=0), "one slice"),  # <-
+        (lambda x, out, s, b: mg.tma.load(x.at[:, :64], s, b, multicast_axis=3), "axis of the cluster"),  # <-
+        (
+            lambda x, out, s, b: mg.tma.load(x.at[mg.block_index(0), :64], s.at[0], b, multicast_axis=0),  # <-
+            "one slice",
+        ),
         (lambda x, out, s, b: mg.tma.store(s, x.at[:, :64]), "is an input"),  # <-
         (lambda x, out, s, b: mg.tma.store(s, out.at[mg.ds(-1, 64)]), "cannot start before"),  # <-
         (lambda x, out, s, b: mg.tma.store_wait(-1), "0 to 63"),  # <-

@@ -86,7 +86,7 @@ def test_roles_use_a_descriptor_that_the_block_made_and_multicast_it():
     def body(rows, x, out):
         source = Descriptor(x, shape=(rows[...], 128), block_shape=(16, 128), transforms=SWIZZLED)
         tile, landed = mg.smem(source.buffer), mg.Barrier()
-        load = mg.role(warps=1)(lambda: mg.tma.load(source.at[0, 0], tile, landed, multicast=0))
+        load = mg.role(warps=1)(lambda: mg.tma.load(source.at[0, 0], tile, landed, multicast_axis=0))
 
         @mg.role()
         def keep():
@@ -135,7 +135,7 @@ def test_every_multiprocessor_remakes_its_map_while_loads_from_cold_memory_are_i
 def test_a_multicast_through_descriptors_that_differ_between_blocks_is_refused():
     def body(x, out):
         view = Descriptor(x.at[mg.block_index(0)], block_shape=(16, 64))
-        mg.tma.load(view.at[0, 0], mg.smem(view.buffer), mg.Barrier(), multicast=0)  # <-
+        mg.tma.load(view.at[0, 0], mg.smem(view.buffer), mg.Barrier(), multicast_axis=0)  # <-
 
     with refused("must name one slice"):
         compiled(body, spec((1,)), spec((2, 16, 64)), grid=2, cluster=2)

@@ -98,7 +98,7 @@ def test_each_conversion_has_its_way():
         w += w.sum(axis=1, keepdims=True)  # shuffle
         w += w.max(axis=0)  # shared
         w += mg.concatenate([w[1:], w[:1]], 0).to_layout(ROWS)  # shared
-        w = mg.scan(lambda a, b: a + b, w, axis=1)  # shuffle
+        w = mg.associative_scan(lambda a, b: a + b, w, axis=1)  # shuffle
         w += counter.atomic_add(mg.zeros((32,), layout=ROWS.reduce(0)))  # shared
         out[...] = w.to_layout(WGMMA)  # shared
 

@@ -77,7 +77,7 @@ def named_barrier(scope: Scope, *, warps: int, name: str, count: int | None = No
 def index(scope: Scope, barriers: Value, position: Value) -> BarrierType:
     type = barriers.type_as(BarrierType)
     if type.count is None:
-        raise KernelError(f"`{barriers.name}` is one barrier, not an array.", hint="make it with `count=`.")
+        raise KernelError(f"`{barriers.name}` is one barrier, not an array.", hint="make it with `length=`.")
     check_range(scope, position, f"An index of `{barriers.name}`", type.count - 1)
     return replace(type, count=None)
 

@@ -50,7 +50,7 @@ def check_choice(name: str, given: object, choices: Sequence[str]) -> None:
 
 def check_cluster_axis(axis: int | None) -> None:
     if axis not in (None, 0, 1, 2):
-        raise KernelError(f"`multicast` names an axis of the cluster: 0, 1 or 2, but not {axis}.")
+        raise KernelError(f"A multicast runs along an axis of the cluster: 0, 1 or 2, but not {axis}.")
 
 
 def check_pair(what: str, source: Value, destination: Value, shape: tuple[int, ...] | None = None) -> None:

@@ -87,7 +87,7 @@ def _check_peer_end(destination: Value, barrier: Value, *, plain: bool) -> None:
         )
     check_kind(barrier, BarrierKind.PEER)
     if not plain:
-        raise KernelError("A copy between blocks takes neither `multicast` nor `cache`.")
+        raise KernelError("A copy between blocks takes neither a multicast nor `cache`.")
 
 
 def _check_multicast(source: Value, axis: int | None) -> None:
@@ -96,7 +96,7 @@ def _check_multicast(source: Value, axis: int | None) -> None:
         raise KernelError(
             f"The blocks of a multicast must name one slice, but this slice of {window_of(source).name} differs "
             f"between the blocks along axis {axis} of the cluster.",
-            hint="derive it from `mg.cluster_index`, or load it without `multicast`.",
+            hint="derive it from `mg.cluster_index`, or load it without `multicast_axis`.",
         )
 
 

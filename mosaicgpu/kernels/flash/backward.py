@@ -16,9 +16,8 @@ import jax.numpy as jnp
 import mosaicgpu as mg
 from mosaicgpu.kernels.flash import query_sums
 from mosaicgpu.kernels.flash.plans import BackwardPlan
-from mosaicgpu.kernels.flash.problem import ARCH
+from mosaicgpu.kernels.flash.problem import ARCH, ROWS
 from mosaicgpu.kernels.flash.tiles import masked, store_by_panels
-from mosaicgpu.kernels.hardware import WARPGROUP_ROWS
 
 CONSUMERS = 2
 
@@ -113,20 +112,17 @@ def _load_queries(plan: BackwardPlan, task: _Task, rings: _Rings, q: mg.Ref, d_o
 
 
 class _Consumer:
-    """One warpgroup, which has `WARPGROUP_ROWS` keys, or half the depth of as many, and half the pieces of each dQ."""
+    """One warpgroup, which has `ROWS` keys, or half the depth of as many, and half the pieces of each dQ."""
 
     def __init__(self, plan: BackwardPlan, rings: _Rings, index: mg.Value, results: Sequence[mg.Ref]) -> None:
         self.plan, self.rings, self.index, (sums, self.dk, self.dv) = plan, rings, index, results
         width = plan.problem.depth // CONSUMERS if plan.splits_depth else plan.problem.depth
-        self.first_row = 0 if plan.splits_depth else index * WARPGROUP_ROWS
-        self.rows, self.columns = (
-            mg.ds(self.first_row, WARPGROUP_ROWS),
-            mg.ds(index * width if plan.splits_depth else 0, width),
-        )
-        self.scores = mg.wgmma.Accumulator((WARPGROUP_ROWS, plan.tile_queries), name="scores")
-        self.d_weights = mg.wgmma.Accumulator((WARPGROUP_ROWS, plan.tile_queries), name="d_weights")
-        self.d_keys = mg.wgmma.Accumulator((WARPGROUP_ROWS, width), name="d_keys")
-        self.d_values = mg.wgmma.Accumulator((WARPGROUP_ROWS, width), name="d_values")
+        self.first_row = 0 if plan.splits_depth else index * ROWS
+        self.rows, self.columns = mg.ds(self.first_row, ROWS), mg.ds(index * width if plan.splits_depth else 0, width)
+        self.scores = mg.wgmma.Accumulator((ROWS, plan.tile_queries), name="scores")
+        self.d_weights = mg.wgmma.Accumulator((ROWS, plan.tile_queries), name="d_weights")
+        self.d_keys = mg.wgmma.Accumulator((ROWS, width), name="d_keys")
+        self.d_values = mg.wgmma.Accumulator((ROWS, width), name="d_values")
         self.d_queries = query_sums.Adder(plan, sums, index, self.dk.dtype)
 
     def take_task(self, task: _Task) -> None:
@@ -156,7 +152,7 @@ class _Consumer:
         rings.keys.release()
         self.d_queries.send(last)
 
-        keys = mg.ds(task.first_key + self.first_row, WARPGROUP_ROWS)
+        keys = mg.ds(task.first_key + self.first_row, ROWS)
         for total, scale, array in ((self.d_values, 1.0, self.dv), (self.d_keys, p.scale, self.dk)):
             rows = array.at[task.batch, keys, task.kv_head, self.columns]
             store_by_panels(
@@ -176,7 +172,7 @@ class _Consumer:
         mg.wgmma.wait(1)
         weights = mg.exp2(mg.fma(self.scores.read(), p.exponent_scale, numbers.at[0].load(by_query)), approx=True)
         if masks:
-            key = task.first_key + self.first_row + mg.iota((WARPGROUP_ROWS, 1), 0)
+            key = task.first_key + self.first_row + mg.iota((ROWS, 1), 0)
             first_query = key - step // plan.task_heads * plan.tile_queries if p.is_causal else 0
             weights = masked(weights, 0.0, start=mg.where(key < p.keys, first_query, plan.tile_queries))
         mg.wgmma.wait(0)

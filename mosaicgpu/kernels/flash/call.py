@@ -10,9 +10,8 @@ import jax.numpy as jnp
 
 import mosaicgpu as mg
 from mosaicgpu.kernels.arguments import Arrays, static_flag, static_number
-from mosaicgpu.kernels.flash.problem import ARCH, DEPTHS, Options
+from mosaicgpu.kernels.flash.problem import ARCH, DEPTHS, ROWS, Options
 from mosaicgpu.kernels.flash.transformations import attend
-from mosaicgpu.kernels.hardware import WARPGROUP_ROWS
 from mosaicgpu.kernels.padding import with_aligned_rows
 from mosaicgpu.kernels.sharding import resharded, spec_of, whole_and_alike
 
@@ -76,7 +75,7 @@ def _in_any_form(q: jax.Array, k: jax.Array, v: jax.Array, *, options: Options) 
     q, k, v = (with_aligned_rows(x if x.ndim == 4 else x[None]) for x in (q, k, v))
 
     (batch, queries, heads, depth), kv_heads = q.shape, k.shape[2]
-    if options.is_causal or queries >= 2 * WARPGROUP_ROWS:
+    if options.is_causal or queries >= 2 * ROWS:
         out = attend(q, k, v, options)
     else:  # Few queries leave a tile part empty, so those of a group's heads become the rows of one head.
         rows = q.reshape(batch, queries, kv_heads, -1, depth).swapaxes(2, 3).reshape(batch, -1, kv_heads, depth)

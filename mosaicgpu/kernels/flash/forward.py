@@ -16,9 +16,8 @@ import numpy as np
 
 import mosaicgpu as mg
 from mosaicgpu.kernels.flash.plans import ForwardPlan
-from mosaicgpu.kernels.flash.problem import ARCH
+from mosaicgpu.kernels.flash.problem import ARCH, ROWS
 from mosaicgpu.kernels.flash.tiles import ATOM, by_atoms, masked, panel, store_by_panels
-from mosaicgpu.kernels.hardware import WARPGROUP_ROWS
 
 LOWEST = float(np.finfo(np.float32).min)  # A first maximum. With -inf, a step that is all masked would give NaN.
 REGISTERS = {1: (None, None), 2: (24, 240), 3: (32, 160)}  # Of the producers and of each consumer, by consumers.
@@ -124,21 +123,19 @@ def _times_towards_zero(x: mg.Value, factor: float) -> mg.Value:
 
 
 class _Consumer:
-    """One warpgroup, which has `WARPGROUP_ROWS` queries of each task."""
+    """One warpgroup, which has `ROWS` queries of each task."""
 
     def __init__(self, plan: ForwardPlan, rings: _Rings, index: mg.Value, out: mg.Ref, logs: mg.Ref | None) -> None:
-        self.plan, self.rings, self.first_row, self.out, self.logs = plan, rings, index * WARPGROUP_ROWS, out, logs
+        self.plan, self.rings, self.first_row, self.out, self.logs = plan, rings, index * ROWS, out, logs
         self.turn = mg.Turns(name="turn")
         self.staged = mg.smem(panel(plan.staging_bytes, out.dtype, plan.problem.depth), name="staged")
-        self.scores = mg.wgmma.Accumulator((WARPGROUP_ROWS, plan.tile_keys), name="scores")
-        self.result = mg.wgmma.Accumulator((WARPGROUP_ROWS, plan.problem.depth), name="result")
+        self.scores = mg.wgmma.Accumulator((ROWS, plan.tile_keys), name="scores")
+        self.result = mg.wgmma.Accumulator((ROWS, plan.problem.depth), name="result")
 
     def take_tasks(self) -> None:
         zeros = functools.partial(mg.zeros, layout=self.scores.layout)
-        nothing = _Softmax(
-            zeros(self.scores.shape, self.plan.problem.dtype), zeros((WARPGROUP_ROWS, 1)), zeros((WARPGROUP_ROWS, ATOM))
-        )
-        place, softmax = self.plan.schedule.for_each(self._take_task, (0, 0, -WARPGROUP_ROWS), nothing)
+        nothing = _Softmax(zeros(self.scores.shape, self.plan.problem.dtype), zeros((ROWS, 1)), zeros((ROWS, ATOM)))
+        place, softmax = self.plan.schedule.for_each(self._take_task, (0, 0, -ROWS), nothing)
         with self.rings.values.consume() as (value_tile,):
             mg.wgmma.mma(self.result, softmax.weights, value_tile)
             mg.wgmma.wait(0)
@@ -149,13 +146,13 @@ class _Consumer:
         """Its first step ends the last task, and it leaves its own end to the next."""
         plan, p, task = self.plan, self.plan.problem, _task(self.plan, head, rank)
         first, step = task.first_query + self.first_row, task.stop - 1
-        queries: Any = self.rings.queries.acquire()[0].at[mg.ds(self.first_row, WARPGROUP_ROWS)]
+        queries: Any = self.rings.queries.acquire()[0].at[mg.ds(self.first_row, ROWS)]
         if plan.holds_queries:
             queries = queries.load(self.scores.layout)
             self.rings.queries.release()
 
         def visible(step: Any) -> Any:
-            stop = mg.minimum(first + 1 + mg.iota((WARPGROUP_ROWS, 1), 0), p.keys) if p.is_causal else p.keys
+            stop = mg.minimum(first + 1 + mg.iota((ROWS, 1), 0), p.keys) if p.is_causal else p.keys
             return stop - step * plan.tile_keys if p.is_causal or p.keys % plan.tile_keys else None
 
         def take_step(step: mg.Value, old: _Softmax, masks: bool = False) -> _Softmax:
@@ -199,8 +196,8 @@ class _Consumer:
         p, (batch, head, first) = self.plan.problem, place
         total = softmax.sums.sum(axis=1, keepdims=True)
         rows = self.result.read() * mg.divide(1.0, total, approx=True)
-        store_by_panels(rows, self.staged, p.rows(self.out, batch, head, first, WARPGROUP_ROWS), predicate=first >= 0)
+        store_by_panels(rows, self.staged, p.rows(self.out, batch, head, first, ROWS), predicate=first >= 0)
         if self.logs is not None:
             logs = softmax.peak + mg.log2(total, approx=True)
-            inside = (first >= 0) & (first + mg.iota(WARPGROUP_ROWS) < p.queries)
-            self.logs.at[batch, head, mg.ds(first, WARPGROUP_ROWS)].store(logs[:, 0], mask=inside)
+            inside = (first >= 0) & (first + mg.iota(ROWS) < p.queries)
+            self.logs.at[batch, head, mg.ds(first, ROWS)].store(logs[:, 0], mask=inside)

@@ -15,9 +15,9 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.flash.problem import Problem
+from mosaicgpu.kernels.flash.problem import ROWS, Problem
 from mosaicgpu.kernels.flash.schedule import Schedule
-from mosaicgpu.kernels.hardware import SHARED_BYTES, WARPGROUP_ROWS
+from mosaicgpu.kernels.hardware import SHARED_BYTES
 from mosaicgpu.kernels.orders import least
 
 K_STEP = 16  # Of a product. The keys of a forward step are the K of one.
@@ -83,7 +83,7 @@ class Plan(ABC):
 
 @dataclass(frozen=True)
 class ForwardPlan(Plan):
-    """A task is a tile of queries, `WARPGROUP_ROWS` for each consumer, and a step is a tile of the keys that it sees."""
+    """A task is a tile of queries, `ROWS` for each consumer, and a step is a tile of the keys that it sees."""
 
     consumers: int
     tile_keys: int
@@ -92,7 +92,7 @@ class ForwardPlan(Plan):
 
     @property
     def tile_queries(self) -> int:
-        return self.consumers * WARPGROUP_ROWS
+        return self.consumers * ROWS
 
     @property
     def holds_queries(self) -> bool:
@@ -116,7 +116,7 @@ class ForwardPlan(Plan):
 
     def first_query(self, rank: Any) -> Any:
         """Tiles count from the end, so that a causal problem's ragged one is its shortest. That may start before 0."""
-        return mg.cdiv(self.problem.queries, WARPGROUP_ROWS) * WARPGROUP_ROWS - (rank + 1) * self.tile_queries
+        return mg.cdiv(self.problem.queries, ROWS) * ROWS - (rank + 1) * self.tile_queries
 
     @property
     def tasks(self) -> tuple[int, int]:
@@ -158,7 +158,7 @@ class BackwardPlan(Plan):
 
     @property
     def tile_keys(self) -> int:
-        return WARPGROUP_ROWS if self.splits_depth else 2 * WARPGROUP_ROWS
+        return ROWS if self.splits_depth else 2 * ROWS
 
     @property
     def shares_results(self) -> bool:

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import jax
 
 import mosaicgpu as mg
+from mosaicgpu.kernels.hardware import WARPGROUP_ROWS
 
 ARCH = "sm_90a"
 DEPTHS = (64, 128, 256)
+ROWS = WARPGROUP_ROWS  # The queries, or keys, that one consumer takes.
 
 
 class Options(NamedTuple):

@@ -1,6 +1,6 @@
 """dQ, as sums in float32 to which each tile of keys adds its share: one kernel clears them, and one rounds them.
 
-The sums are stored as the backward kernel holds them: transposed, in pieces of `WARPGROUP_ROWS` of the depth, and within those in
+The sums are stored as the backward kernel holds them: transposed, in pieces of `ROWS` of the depth, and within those in
 tiles of 8x8. So a warp writes them to shared memory with no bank conflicts, and one bulk copy adds a whole piece.
 """
 
@@ -14,15 +14,14 @@ import jax.numpy as jnp
 
 import mosaicgpu as mg
 from mosaicgpu.kernels.flash.plans import BackwardPlan
-from mosaicgpu.kernels.flash.problem import ARCH
+from mosaicgpu.kernels.flash.problem import ARCH, ROWS
 from mosaicgpu.kernels.flash.tiles import panel
-from mosaicgpu.kernels.hardware import WARPGROUP_ROWS
 
 
 def _piece(plan: BackwardPlan) -> mg.Buffer:
     """There are at least two, one for each consumer."""
-    queries = plan.tile_queries if plan.problem.depth > WARPGROUP_ROWS else plan.tile_queries // 2
-    return mg.Buffer((WARPGROUP_ROWS, queries), jnp.float32, (mg.Tile(8, 8),))
+    queries = plan.tile_queries if plan.problem.depth > ROWS else plan.tile_queries // 2
+    return mg.Buffer((ROWS, queries), jnp.float32, (mg.Tile(8, 8),))
 
 
 def _piece_count(plan: BackwardPlan) -> int:
@@ -33,7 +32,7 @@ def _piece_slices(plan: BackwardPlan, number: Any) -> tuple[Any, Any]:
     """The depths and the queries of a piece."""
     _, queries = _piece(plan).shape
     row, column = divmod(number, plan.tile_queries // queries)
-    return mg.ds(row * WARPGROUP_ROWS, WARPGROUP_ROWS), mg.ds(column * queries, queries)
+    return mg.ds(row * ROWS, ROWS), mg.ds(column * queries, queries)
 
 
 class Target(NamedTuple):
@@ -61,7 +60,7 @@ class Adder:
     def keep(self, target: Target, number: int = 0) -> None:
         """Takes the finished product out of its registers."""
         if self._staged is None:
-            tiles = self._sums.at[(*target.tile, self._first + number)].reshape(WARPGROUP_ROWS // 8, -1, 8, 8)
+            tiles = self._sums.at[(*target.tile, self._first + number)].reshape(ROWS // 8, -1, 8, 8)
             rows = tiles.transpose(0, 2, 1, 3)
             rows.atomic_add(self._product.read().reshape(rows.shape), mask=target.exists)
         else:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.hardware import WARPGROUP_ROWS
+from mosaicgpu.kernels.flash.problem import ROWS
 
 ATOM = 8  # The columns over which the threads of an accumulator's layout spread. The rest repeat in registers.
 
@@ -27,9 +27,7 @@ def masked(x: mg.Value, fill: float, *, start: Any = None, stop: Any = None) -> 
 
 def panel(nbytes: int, dtype: Any, most_columns: int) -> mg.Buffer:
     """A buffer for `store_by_panels`."""
-    return mg.Buffer.swizzled(
-        (WARPGROUP_ROWS, min(nbytes // WARPGROUP_ROWS // np.dtype(dtype).itemsize, most_columns)), dtype
-    )
+    return mg.Buffer.swizzled((ROWS, min(nbytes // ROWS // np.dtype(dtype).itemsize, most_columns)), dtype)
 
 
 def store_by_panels(x: mg.Value, staged: mg.Ref, destination: mg.Ref, **options: Any) -> None:

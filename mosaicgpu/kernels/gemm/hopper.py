@@ -32,8 +32,8 @@ def hopper_matmul(work: Work, a: jax.Array, b: jax.Array, epilogue: Epilogue, ar
                 def _(step: mg.Value) -> None:
                     a_source, b_source = tiles(step)
                     with operands.produce() as ((a_tile, b_tile), full):
-                        mg.tma.load(a_source, a_tile, full, multicast=a_axis)
-                        mg.tma.load(b_source, b_tile, full, multicast=b_axis)
+                        mg.tma.load(a_source, a_tile, full, multicast_axis=a_axis)
+                        mg.tma.load(b_source, b_tile, full, multicast_axis=b_axis)
 
             work.for_each(table, fetch)
             if tile.cluster > 1:

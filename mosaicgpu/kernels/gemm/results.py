@@ -35,7 +35,7 @@ class Epilogue(NamedTuple):
             if self.function is not None:
                 items = (item_of(x.shape[:-2], self.batch, place.item) for x in self.arrays)
                 values = (_beside(sums, ref.at[item], place, tile) for ref, item in zip(operands, items, strict=True))
-                sums = mg.map(self.function, sums, *values, approx=self.approx)
+                sums = mg.elementwise(self.function, sums, *values, approx=self.approx)
             return sums.astype(dtype)
 
         return finish

@@ -66,7 +66,7 @@ class Piece:
         return rows, self.plan.threads, self.elements
 
     def _load(self, ref: mg.Ref, rows: int, mask: mg.Value | None, fill: float, cache: str | None = None) -> mg.Value:
-        options = {} if mask is None else {"mask": self._mask_for(ref, rows, mask), "fill": fill}
+        options = {} if mask is None else {"mask": self._mask_for(ref, rows, mask), "fill_value": fill}
         return ref.load(self._layout_for(ref), cache=cache, **options).reshape(self._shape(rows))
 
     def _mask(self, array: mg.Ref, row: mg.Value) -> mg.Value | None:

@@ -1,4 +1,4 @@
-"""`mg.map`, which turns a JAX function's jaxpr into ops."""
+"""`mg.elementwise`, which turns a JAX function's jaxpr into ops."""
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,9 @@ FLOAT_FUNCTIONS = [
 @pytest.mark.parametrize("function", FLOAT_FUNCTIONS)
 def test_map_applies_jax_functions(function):
     x = np.arange(-64, 64, dtype=f32) / 16
-    np.testing.assert_allclose(apply(lambda v: mg.map(function, v), x), on_cpu(function, x), rtol=2e-5, atol=2e-6)
+    np.testing.assert_allclose(
+        apply(lambda v: mg.elementwise(function, v), x), on_cpu(function, x), rtol=2e-5, atol=2e-6
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.int64])
@@ -42,7 +44,7 @@ def test_map_keeps_the_integer_rules_of_lax(dtype):
         return [function(a, b) for function in functions]
 
     def body(a, b, *outs):
-        for out, result in zip(outs, mg.map(all_of_them, a[...], b[...]), strict=True):
+        for out, result in zip(outs, mg.elementwise(all_of_them, a[...], b[...]), strict=True):
             out[...] = result
 
     with jax.enable_x64(dtype is np.int64):
@@ -53,7 +55,9 @@ def test_map_keeps_the_integer_rules_of_lax(dtype):
 def test_map_broadcasts_and_keeps_python_numbers_weak():
     def body(x, bias, out):
         v = x.load(mg.Layout.wgmma())
-        out[...] = mg.map(lambda x, b, s: jnp.maximum(x + b, 0) * s, v, bias.load(mg.Layout.wgmma_columns()), 0.5)
+        out[...] = mg.elementwise(
+            lambda x, b, s: jnp.maximum(x + b, 0) * s, v, bias.load(mg.Layout.wgmma_columns()), 0.5
+        )
 
     x, bias = (np.random.default_rng(0).integers(-9, 9, shape).astype(bf16) for shape in ((64, 16), 16))
     assert_same(run(body, spec((64, 16), bf16), x, bias), (np.maximum(x + bias, 0) / 2).astype(bf16))
@@ -62,13 +66,15 @@ def test_map_broadcasts_and_keeps_python_numbers_weak():
 def test_map_has_no_float64():
     x = np.arange(128, dtype=i32) ** 2
     with jax.enable_x64(True):
-        result = apply(lambda v: mg.map(lambda n: jnp.sqrt(n) * np.float64(2), v.astype(np.int64)), x, dtype=f32)
+        result = apply(
+            lambda v: mg.elementwise(lambda n: jnp.sqrt(n) * np.float64(2), v.astype(np.int64)), x, dtype=f32
+        )
     assert_same(result, 2 * np.arange(128, dtype=f32))
 
 
 def test_map_can_be_approximate():
     def body(x, out):
-        out[...] = mg.map(jax.nn.silu, x[...], approx=True)
+        out[...] = mg.elementwise(jax.nn.silu, x[...], approx=True)
 
     x = np.linspace(-5, 5, 128, dtype=f32)
     assert "div.rn" not in compiled(body, spec((128,)), x).ptx
@@ -78,14 +84,14 @@ def test_map_can_be_approximate():
 @pytest.mark.parametrize(
     ("compute", "message"),
     [
-        (lambda v: mg.map(jax.nn.softmax, v), "`softmax` uses JAX's `reduce_max`"),  # <-
-        (lambda v: mg.map(lambda x: x if x > 0 else 0, v), "JAX cannot trace `<lambda>`"),  # <-
-        (lambda v: np.exp(v), "mg.map"),  # <-
-        (lambda v: mg.map(jnp.flip, v), "uses JAX's `rev`"),  # <-
-        (lambda v: mg.map(lambda x: x + np.arange(128.0), v), "closes over an array"),  # <-
-        (lambda v: mg.map(lambda x: x + v, v), "pass each as an argument"),  # <-
-        (lambda v: mg.map(lambda x, y: x, v), "takes 1 arrays"),  # <-
-        (lambda v: mg.map(mg.exp, v), "pass each as an argument"),  # <-
+        (lambda v: mg.elementwise(jax.nn.softmax, v), "`softmax` uses JAX's `reduce_max`"),  # <-
+        (lambda v: mg.elementwise(lambda x: x if x > 0 else 0, v), "JAX cannot trace `<lambda>`"),  # <-
+        (lambda v: np.exp(v), "mg.elementwise"),  # <-
+        (lambda v: mg.elementwise(jnp.flip, v), "uses JAX's `rev`"),  # <-
+        (lambda v: mg.elementwise(lambda x: x + np.arange(128.0), v), "closes over an array"),  # <-
+        (lambda v: mg.elementwise(lambda x: x + v, v), "pass each as an argument"),  # <-
+        (lambda v: mg.elementwise(lambda x, y: x, v), "takes 1 arrays"),  # <-
+        (lambda v: mg.elementwise(mg.exp, v), "pass each as an argument"),  # <-
     ],
 )
 def test_map_refuses_what_is_not_elementwise(compute, message):
