@@ -10,14 +10,11 @@ import mosaicgpu as mg
 def matmul(a, b, bm=128, bn=256, bk=64):
     (m, k), (_, n) = a.shape, b.shape
 
-    def buffer(rows, cols):
-        return mg.Buffer((rows, cols), a.dtype, transforms=(mg.Tile(rows, 64), mg.Swizzle(128)))
-
     @mg.kernel(out_shape=jax.ShapeDtypeStruct((m, n), a.dtype), grid=(mg.cdiv(m, bm), mg.cdiv(n, bn)), warps=12)
     def gemm(a, b, out):
         rows, cols = mg.ds(mg.block_index(0) * bm, bm), mg.ds(mg.block_index(1) * bn, bn)
-        ring = mg.Ring(buffer(bm, bk), buffer(bk, bn), stages=3)
-        staged = mg.smem(buffer(bm, bn))
+        ring = mg.Ring(mg.Buffer.swizzled((bm, bk), a.dtype), mg.Buffer.swizzled((bk, bn), b.dtype), stages=3)
+        staged = mg.smem(mg.Buffer.swizzled((bm, bn), out.dtype))
 
         @mg.role(warps=4, registers=40)
         def load():

@@ -1,6 +1,6 @@
 """A Python kernel language for Hopper and Blackwell GPUs, called from JAX, with a PTX simulator for the CPU."""
 
-import importlib as _importlib
+import typing as _typing
 
 from mosaicgpu import cp_async, extend, tcgen05, tma, wgmma
 from mosaicgpu.blocks.call import block_call
@@ -19,7 +19,7 @@ from mosaicgpu.errors import (
 from mosaicgpu.language.allocation import smem, smem_union, tmem, workspace
 from mosaicgpu.language.barriers import Barrier, NamedBarrier, Turns
 from mosaicgpu.language.control import cond, fori_loop, loop, optimization_barrier, switch, when, while_loop
-from mosaicgpu.language.creation import broadcast_in_dim, broadcast_to, concatenate, full, iota, zeros
+from mosaicgpu.language.creation import broadcast_in_dim, broadcast_to, concatenate, full, iota, stack, zeros
 from mosaicgpu.language.debug import debug_print, device_assert, print_layout
 from mosaicgpu.language.functions import (
     cos,
@@ -52,18 +52,25 @@ from mosaicgpu.language.sync import async_fence, cluster_arrive, cluster_wait, m
 from mosaicgpu.language.values import Value, where
 from mosaicgpu.layouts import Buffer, Layout, Swizzle, TensorBuffer, Tile, Transpose, bank_conflicts
 from mosaicgpu.layouts.pictures import Picture, picture
+from mosaicgpu.misnomers import publish as _publish
 from mosaicgpu.runtime import ffi as _ffi
 from mosaicgpu.runtime.compiled import CompiledKernel
 from mosaicgpu.runtime.devices import multiprocessor_count, resolve_arch
 from mosaicgpu.runtime.kernel import kernel
-from mosaicgpu.runtime.primitive import compile
+from mosaicgpu.runtime.primitive import ALLOW_EXPORT, compile
 from mosaicgpu.runtime.simulation import Simulation, simulate
 from mosaicgpu.scaled.dot import scaled_dot
 from mosaicgpu.tools.profiler import Profile, profile
 from mosaicgpu.tools.report import Report, report
 from mosaicgpu.tools.tuning.decorator import autotune
 
+if _typing.TYPE_CHECKING:
+    from mosaicgpu import kernels as kernels
+    from mosaicgpu import sim as sim
+    from mosaicgpu import testing as testing
+
 __all__ = [
+    "ALLOW_EXPORT",
     "Barrier",
     "BlockSpec",
     "Buffer",
@@ -151,6 +158,7 @@ __all__ = [
     "smem_union",
     "specialize",
     "sqrt",
+    "stack",
     "switch",
     "sync_cluster",
     "sync_threads",
@@ -166,13 +174,9 @@ __all__ = [
     "zeros",
 ]
 
+__version__ = "0.1.0"
 
-def __getattr__(name: str) -> object:
-    """Imports the kernel library, the simulator and the testing helpers when they are first named."""
-    if name in ("kernels", "sim", "testing"):
-        return _importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
+_publish(__name__, lazy=("kernels", "sim", "testing"))
 
 # A stored call names only its target, so importing the package must be enough to run it.
 _ffi.register()

@@ -10,9 +10,11 @@ from mosaicgpu.language.refs import Ref, ref_operand, selection_of
 from mosaicgpu.language.tracing import emit, scope
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.derived import widest_layout
+from mosaicgpu.misnomers import publish
 from mosaicgpu.static import static_bool, static_int
 
 __all__ = ["commit", "load", "wait"]
+publish(__name__)
 
 
 def load(

@@ -17,9 +17,11 @@ from mosaicgpu.language.tracing import call_body, definition_of, emit, name_of
 from mosaicgpu.language.values import Value, as_value, traced_of
 from mosaicgpu.lowering.fragmented import FragmentedArray
 from mosaicgpu.lowering.thread import Thread
+from mosaicgpu.misnomers import publish
 from mosaicgpu.static import static_ints
 
 __all__ = ["ArrayType", "FragmentedArray", "Op", "Thread"]
+publish(__name__)
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -82,6 +84,6 @@ def _function(function: Rule) -> Rule:
 
 
 def _agreeing(operands: list[Traced]) -> list[ir.Value]:
-    """Constants and iotas take the layout of the first operand of their shape that has its own."""
-    layouts = {x.shape: x.layout for x in reversed(operands) if x.recipe is None}
-    return [x.adapted(layouts.get(x.shape, x.layout)) for x in operands]
+    """What has no layout of its own takes that of the firmest operand of its shape."""
+    firmest_first = sorted(operands, key=lambda x: -x.firmness)
+    return [x.adapted(next(y.layout for y in firmest_first if y.shape == x.shape)) for x in operands]

@@ -18,10 +18,12 @@ from mosaicgpu.language.values import scalar_operand
 from mosaicgpu.layouts import Layout, TensorBuffer
 from mosaicgpu.layouts.tensor_memory import tensor_layout
 from mosaicgpu.layouts.tensor_transfers import SHAPES
+from mosaicgpu.misnomers import publish
 from mosaicgpu.static import static_bool, static_bools, static_int
 from mosaicgpu.targets import WARPGROUP_WARPS
 
 __all__ = ["commit", "copy", "fence_after_sync", "fence_before_sync", "layout", "mma"]
+publish(__name__)
 
 
 def mma(

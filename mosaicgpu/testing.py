@@ -19,6 +19,7 @@ from mosaicgpu.dialect.types import fit_layout
 from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.layouts import Buffer, Layout, Swizzle, TensorBuffer, Tile, Transpose
 from mosaicgpu.layouts.transforms import Transform
+from mosaicgpu.misnomers import publish
 from mosaicgpu.static import static_int, static_ints
 
 try:
@@ -40,6 +41,7 @@ __all__ = [
     "tensor_buffers",
     "transforms",
 ]
+publish(__name__)
 
 # Rows, split and copies.
 _LANE_FORMS = ((128, 1, 1), (64, 1, 1), (64, 2, 1), (64, 1, 2), (32, 4, 1), (32, 1, 4), (32, 2, 2))

@@ -16,9 +16,11 @@ from mosaicgpu.language.descriptors import Descriptor
 from mosaicgpu.language.refs import Ref, ref_operand
 from mosaicgpu.language.tracing import emit
 from mosaicgpu.language.values import scalar_operand
+from mosaicgpu.misnomers import publish
 from mosaicgpu.static import static_bool, static_bools, static_int
 
 __all__ = ["Descriptor", "commit", "load", "prefetch", "store", "store_wait"]
+publish(__name__)
 
 
 def load(

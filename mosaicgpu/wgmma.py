@@ -16,11 +16,14 @@ from mosaicgpu.language.tracing import emit, scope
 from mosaicgpu.language.values import Value, as_value, scalar_operand, traced_of
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.register import restricted
+from mosaicgpu.misnomers import publish, with_hints
 from mosaicgpu.static import static_int, static_ints
 
 __all__ = ["Accumulator", "mma", "wait"]
+publish(__name__)
 
 
+@with_hints
 class Accumulator:
     """An [M,N] matrix in registers, zero at first, which `mma` updates in place.
 
@@ -67,7 +70,7 @@ class Accumulator:
             f"`{self._value.name}` is an accumulator, not a value.", hint="call its `read()`, `write()` or `scale()`."
         )
 
-    __getitem__ = __add__ = __radd__ = __mul__ = __rmul__ = __setitem__ = astype = _not_a_value
+    __getitem__ = __add__ = __radd__ = __mul__ = __rmul__ = __setitem__ = _not_a_value
 
 
 def mma(acc: Accumulator, a: Ref | Value, b: Ref, *, accumulate: Any = True) -> None:
@@ -77,7 +80,7 @@ def mma(acc: Accumulator, a: Ref | Value, b: Ref, *, accumulate: Any = True) -> 
     until a `wait` covers this call. `a` may also be a value in `mg.Layout.wgmma_operand`. Float32 counts as tf32.
     """
     if not isinstance(acc, Accumulator):
-        raise KernelError(f"Expected an `mg.wgmma.Accumulator`, but got {acc!r}.")
+        raise KernelError(f"Expected an `mg.wgmma.Accumulator`, but got {acc!r}.", hint="write `mma(acc, a, b)`.")
     if isinstance(a, Value):
         _ops.check_product(traced_of(a).value.array, ref_operand(b).ref, acc._array)
         left = traced_of(a).adapted(restricted(Layout.wgmma_operand(a.dtype, scope().warps), a.shape))

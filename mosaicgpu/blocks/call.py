@@ -21,7 +21,8 @@ from mosaicgpu.static import static_int, static_ints
 
 
 def block_call(
-    body: Callable[..., None],
+    body: Callable[..., None] | None = None,
+    /,
     *,
     out_shape: Any,
     grid: int | Sequence[int] = (),
@@ -38,7 +39,8 @@ def block_call(
     """A JAX function that runs `body` for each point of `grid`, on one block of each array, and pipelines the copies.
 
     Args:
-        body: Gets input refs, output refs and then the scratch. Its `mg.block_index` is the point of the grid.
+        body: Gets input refs, output refs and then the scratch. Its `mg.block_index` is the point of the grid. Left
+            out, the result is a decorator that takes it.
         out_shape: As for `mg.kernel`.
         grid: The points along any number of axes.
         in_specs: An `mg.BlockSpec` for each input, or one for all. With None, the body gets the array in global memory.
@@ -52,8 +54,7 @@ def block_call(
         arch: As for `mg.kernel`.
         input_output_aliases: As for `mg.kernel`. Blocks that the output's index map never names keep their contents.
     """
-    if not callable(body):
-        raise KernelError(f"`mg.block_call` takes the body first, but got {body!r}.")
+    arguments.check_body(body, out_shape, "block_call")
     out_tree, sizes = arguments.output_types(out_shape), static_ints(grid, "`grid`", 0)
     outputs, structure = jax.tree.flatten(out_tree)
     if not outputs:
@@ -67,7 +68,7 @@ def block_call(
     stages = None if stages is None else static_int(stages, "`stages`", 1)
     gpu_blocks = None if gpu_blocks is None else static_int(gpu_blocks, "`gpu_blocks`", 1)
 
-    def bind(*trees: Any) -> list[Any]:
+    def bind(body: Callable[..., None], *trees: Any) -> list[Any]:
         target, (trees, inputs) = resolve_target(arch), arguments.checked_inputs(trees, aliases, outputs)
         bound = Body(body, inputs, written, [*specs_of(in_specs, inputs, "in"), *output_specs], extras)
         if arguments.has_nothing_to_do(sizes, outputs):
@@ -85,7 +86,10 @@ def block_call(
                     raise
                 plan = replace(plan, stages=plan.stages - 1)  # The body's own shared memory shows only in tracing it.
 
-    return jax_function(bind, body, structure)
+    def decorate(body: Callable[..., None]) -> Callable[..., Any]:
+        return jax_function(lambda *trees: bind(body, *trees), body, structure)
+
+    return decorate if body is None else decorate(body)
 
 
 def _checked_scratch(scratch: Any) -> list[Any]:

@@ -47,6 +47,8 @@ class BlockSpec:
         *,
         transforms: Sequence[Transform] | None = None,
     ) -> None:
+        if callable(block_shape):
+            raise KernelError("A spec takes the block's shape first.", hint="write `mg.BlockSpec(shape, index_map)`.")
         sizes = block_shape if isinstance(block_shape, tuple | list) else (block_shape,)
         shape = tuple(size if size is None else static_int(size, "Each size of a block", 1) for size in sizes)
         if index_map is not None and not callable(index_map):

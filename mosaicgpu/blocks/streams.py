@@ -16,7 +16,7 @@ from mosaicgpu.errors import KernelError, warn
 from mosaicgpu.language.allocation import smem
 from mosaicgpu.language.barriers import Barrier
 from mosaicgpu.language.refs import Ref, ref_operand
-from mosaicgpu.language.rehearsal import follows, sources_among, unknown_index
+from mosaicgpu.language.rehearsal import extremes, follows, sources_among, unknown_index
 
 NOTABLE_BYTES = 4 * 2**20  # A smaller array takes about as long as the launch, however it is copied.
 
@@ -56,7 +56,17 @@ def probe(blocked: Blocked, array: Ref, grid: Sequence[int], tables: Sequence[An
     used = frozenset(axis for axis, is_source in enumerate(sources_among(place, indices)) if is_source)
     followed = frozenset(axis for axis in used if any(follows(index, place[axis]) for index in indices))
     reads_tables = any(sources_among(jax.tree.leaves(tables), indices))
+    for axis, index in enumerate(indices):
+        _warn_if_far_outside(blocked, axis, extremes(index, place, grid))
     return Stream(blocked, used, followed, reads_tables, _suits_tma(blocked, array, indices))
+
+
+def _warn_if_far_outside(blocked: Blocked, axis: int, reached: tuple[int, int] | None) -> None:
+    """One block past an edge is what a halo takes."""
+    count = blocked.counts[axis]
+    for index in (index for index in reached or () if not -1 <= index <= count):
+        message = f"The index map of `{blocked.name}` reaches block {index} along axis {axis}, which has {count}."
+        warn(f"{message} It counts blocks, not elements.", blocked.location)
 
 
 def _suits_tma(blocked: Blocked, array: Ref, indices: copies.Indices) -> bool:

@@ -7,3 +7,7 @@ from mosaicgpu.kernels.rows.call import rms_norm, softmax
 from mosaicgpu.kernels.scaled.call import scaled_dot
 
 __all__ = ["attention", "matmul", "ragged_dot", "rms_norm", "scaled_dot", "softmax"]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -14,7 +14,7 @@ from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BOOL
 from mosaicgpu.errors import KernelError, LayoutError
 from mosaicgpu.language.recipes import Recipe, Traced, broadcast, broadcast_shape, with_new_axes
-from mosaicgpu.language.tracing import current, emit, emit_beside, scope
+from mosaicgpu.language.tracing import emit, scope
 from mosaicgpu.language.values import Value, as_value, traced_of
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.derived import default_layout
@@ -34,17 +34,22 @@ class Selection:
         return (*shape[: self.first], *picked, *shape[self.first + len(self.indices) :])
 
     def load(self, layout: Layout | None, mask: Any, fill: Any, cache: str | None) -> Value:
+        if isinstance(layout, Value):
+            raise KernelError(f"A load's first argument is its layout, but got {layout!r}.", hint="write `mask=`.")
         if mask is None and fill is not None:
             raise KernelError("`fill_value` is for the elements that a mask leaves out, and there is no `mask=`.")
         if self._moves_whole_cells(mask, cache):
             layout = self._tensor_layout() if layout is None else layout
             return Value(emit(tensor_memory.load, self.ref, layout=layout).result)
-        adapts = layout is None and mask is None and not self.indices and current().step is not None
         data = [] if mask is None else [False if fill is None else fill]
-        operands, attributes, layout = self.operands(data, mask, layout)
-        op = emit(access.load, *operands, layout=layout, **attributes, cache=cache)
-        recipe = Recipe([], lambda layout: emit_beside(op, layout=layout).result)
-        return Value(Traced(op.result, recipe if adapts and self.shape else None))
+
+        def load(layout: Layout | None) -> ir.Value:
+            operands, attributes, layout = self.operands(data, mask, layout)
+            return emit(access.load, *operands, layout=layout, **attributes, cache=cache).result
+
+        given = [traced_of(x) for x in (*self.indices, *data, mask) if isinstance(x, Value)]
+        is_stated = layout is not None or any(x.shape == self.shape and x.recipe is None for x in given)
+        return Value(Traced(load(layout), None if is_stated or not self.shape else Recipe([], load, loads=True)))
 
     def store(self, value: Any, mask: Any, cache: str | None) -> None:
         if self._moves_whole_cells(mask, cache):

@@ -14,6 +14,7 @@ from mosaicgpu.dialect.ops import control
 from mosaicgpu.dialect.ops.checks import check_condition, check_index
 from mosaicgpu.dtypes import I32
 from mosaicgpu.errors import KernelError
+from mosaicgpu.language.recipes import Firmness
 from mosaicgpu.language.tracing import call_body, call_procedure, current, definition_of, emit, inside, open_region
 from mosaicgpu.language.values import Value, as_value, promoted, scalar_operand, traced_of
 
@@ -130,7 +131,7 @@ def _branch(
             raise KernelError(f"One branch returns {trees[0]}, but another returns {tree}.")
     for results in zip(*leaves, strict=True):
         # A number or a constant takes after what another branch gives.
-        ranks = [(isinstance(leaf, Value), _is_fixed(leaf), isinstance(leaf, float)) for leaf in results]
+        ranks = [(isinstance(leaf, Value), _firmness(leaf), isinstance(leaf, float)) for leaf in results]
         like = None
         for position in sorted(range(len(regions)), key=ranks.__getitem__, reverse=True):
             with inside(regions[position]):
@@ -139,8 +140,8 @@ def _branch(
     return _unflatten(trees[0], emit(kind, selector, regions=regions).results)
 
 
-def _is_fixed(leaf: Any) -> bool:
-    return isinstance(leaf, Value) and traced_of(leaf).recipe is None
+def _firmness(leaf: Any) -> Firmness:
+    return traced_of(leaf).firmness if isinstance(leaf, Value) else Firmness.FREE
 
 
 def _leaving(leaf: Any, like: ir.Value | None = None) -> ir.Value:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops import arrays
 from mosaicgpu.dialect.types import fit_layout
@@ -39,9 +41,9 @@ def broadcast_in_dim(
     return broadcast_to(Value(with_new_axes(in_order, new_axes), weak=is_weak(source)), shape, layout=layout)
 
 
-def full(shape: int | Sequence[int], fill: Any, dtype: Any = None, *, layout: Layout | None = None) -> Value:
-    """An array of `fill`. With no `layout`, it takes that of what it meets."""
-    value = as_value(fill) if dtype is None else as_value(fill, element_type(dtype)).astype(dtype)
+def full(shape: int | Sequence[int], fill_value: Any, dtype: Any = None, *, layout: Layout | None = None) -> Value:
+    """An array of `fill_value`. With no `layout`, it takes that of what it meets."""
+    value = as_value(fill_value) if dtype is None else as_value(fill_value, element_type(dtype)).astype(dtype)
     return broadcast_to(value, shape, layout=layout)
 
 
@@ -61,18 +63,25 @@ def zeros(
     return full(shape, 0, dtype if dtype is not None else F32 if like is None else like.dtype, layout=layout)
 
 
-def iota(shape: int | Sequence[int], axis: int = 0, dtype: Any = I32, *, layout: Layout | None = None) -> Value:
-    """Each element's index along `axis`. With no `layout`, it takes that of what it meets."""
+def iota(
+    shape: int | Sequence[int], axis: int | None = None, dtype: Any = I32, *, layout: Layout | None = None
+) -> Value:
+    """Each element's index along `axis`, which a vector may leave out.
+
+    With no `layout`, it takes that of what it meets.
+    """
+    if isinstance(shape, type | np.dtype):
+        raise KernelError("`mg.iota` takes the shape first.", hint="write `mg.iota(shape, axis, dtype)`.")
     extents = static_ints(shape, "the shape", 1)
-    (along,) = normalize_axes(static_int(axis, "The axis"), len(extents))
+    if axis is None and len(extents) > 1:
+        raise KernelError(f"An iota of shape {extents} needs the axis along which it counts.")
+    (along,) = normalize_axes(0 if axis is None else static_int(axis, "The axis"), len(extents))
     return Value(shaping.indices(extents, along, layout)).astype(dtype)
 
 
 def concatenate(values: Sequence[Any], axis: int = 0, *, layout: Layout | None = None) -> Value:
     """Joins values along `axis`. They must agree in layout, as far as their shapes allow, unless `layout` is given."""
-    if not isinstance(values, tuple | list) or not values:
-        raise KernelError(f"`mg.concatenate` takes a list of one or more values, but got {values!r}.")
-    parts = list(map(traced_of, promoted(*values)))
+    parts = list(map(traced_of, _joinable(values, "concatenate")))
     (along,) = normalize_axes(static_int(axis, "The axis"), len(parts[0].shape))
     shape = arrays.joined_shape([part.value for part in parts], along)
 
@@ -85,6 +94,21 @@ def concatenate(values: Sequence[Any], axis: int = 0, *, layout: Layout | None =
     if layout is not None:
         layout = fit_layout(layout, shape)
         return Value(build(layout, *(part.adapted(restricted(layout, part.shape)) for part in parts)))
-    widest, recipe = max(parts, key=lambda part: (part.recipe is None, part.layout.tile[along])), Recipe(parts, build)
+    widest, recipe = max(parts, key=lambda part: (part.firmness, part.layout.tile[along])), Recipe(parts, build)
     operands = [part.laid_out(restricted(widest.layout, part.shape), widest.value) for part in parts]
     return Value(Traced(build(restricted(widest.layout, shape), *operands), recipe))
+
+
+def stack(values: Sequence[Any], axis: int = 0, *, layout: Layout | None = None) -> Value:
+    """Joins values of one shape along a new axis. With no `layout`, it lies in each thread's own registers."""
+    parts = _joinable(values, "stack")
+    if len({part.shape for part in parts}) > 1:
+        raise KernelError(f"`mg.stack` takes values of one shape, but got {', '.join(map(repr, parts))}.")
+    new = normalize_axes(static_int(axis, "The axis"), parts[0].ndim + 1)
+    return concatenate([Value(with_new_axes(traced_of(part), new)) for part in parts], new[0], layout=layout)
+
+
+def _joinable(values: Any, function: str) -> list[Value]:
+    if not isinstance(values, tuple | list) or not values:
+        raise KernelError(f"`mg.{function}` takes a list of one or more values, but got {values!r}.")
+    return promoted(*values)

@@ -15,7 +15,7 @@ from mosaicgpu.language.values import Value
 
 @contextlib.contextmanager
 def at_point(place: Sequence[Value], grid: Sequence[int]) -> Iterator[Step]:
-    """Inside, `mg.block_index` and `mg.grid_size` speak of `grid`, and loads take the layout of what they meet."""
+    """Inside, `mg.block_index` and `mg.grid_size` speak of `grid`."""
     trace = current()
     trace.step = Step(tuple(place), tuple(grid))
     try:

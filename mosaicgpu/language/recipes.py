@@ -1,12 +1,15 @@
-"""How constants, iotas and the loads of a block call take the layout of what they meet.
+"""How constants, iotas and loads with no stated layout take the layout of what they meet.
 
 Such a value is made at once in some layout, and keeps the recipe by which it can be made again in any other. So does
-whatever is computed from such values alone. No data moves, and the copies that nothing uses are dropped after tracing.
+whatever is computed from such values alone. No data moves between threads, and the copies that nothing uses are dropped
+after tracing. What comes from a load is made again where it first stood, and anything else where it is needed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import enum
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,10 +21,18 @@ from mosaicgpu.dialect.ops import arrays
 from mosaicgpu.dialect.ops.checks import layout_mismatch, layout_origin
 from mosaicgpu.dialect.types import fit_layout
 from mosaicgpu.errors import KernelError, LayoutError
-from mosaicgpu.language.tracing import current, emit, scope
+from mosaicgpu.language.tracing import back_at, current, emit, is_at_hand, scope, this_place
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.derived import default_layout, merge_layouts, spread_over
 from mosaicgpu.layouts.register import SCALAR, restricted
+
+
+class Firmness(enum.IntEnum):
+    """Where values meet, the layout of the firmest is tried first."""
+
+    FREE = 0
+    LOADED = 1  # Its own layout is the one that coalesces.
+    FIXED = 2
 
 
 @dataclass(eq=False)
@@ -29,7 +40,11 @@ class Recipe:
     inputs: Sequence[Traced]
     build: Callable[..., ir.Value]  # From the layout, then the inputs.
     input_layout: Callable[[Layout], Layout] = lambda layout: layout
+    loads: bool = False  # Whether it, or any recipe that it starts from, reads memory.
     made: dict[Layout, ir.Value] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.loads |= any(x.firmness is Firmness.LOADED for x in self.inputs)
 
     def wants(self, layout: Layout) -> list[tuple[Traced, Layout]]:
         inner = self.input_layout(layout)
@@ -39,10 +54,11 @@ class Recipe:
         return self.build(layout, *(traced.laid_out(wanted, meets) for traced, wanted in self.wants(layout)))
 
 
-@dataclass(frozen=True, eq=False)
 class Traced:
-    value: ir.Value
-    recipe: Recipe | None = None
+    def __init__(self, value: ir.Value, recipe: Recipe | None = None) -> None:
+        self.value, self.recipe = value, recipe
+        self.firmness = Firmness.FIXED if recipe is None else Firmness.LOADED if recipe.loads else Firmness.FREE
+        self._place = this_place(value.location) if self.firmness is Firmness.LOADED else None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -66,7 +82,8 @@ class Traced:
             elif missing := [pair for pair in traced.recipe.wants(wanted) if pair[0]._ready(pair[1]) is None]:
                 stack += missing
             else:
-                traced.recipe.made[wanted] = traced.recipe.make(wanted)
+                with back_at(traced._place) if traced._place else contextlib.nullcontext():
+                    traced.recipe.made[wanted] = traced.recipe.make(wanted)
         ready = self._ready(layout)
         assert ready is not None
         return ready
@@ -82,7 +99,7 @@ class Traced:
         if self.value.array.layout == layout:
             return self.value
         made = self.recipe.made.get(layout) if self.recipe else None
-        return made if made is not None and current().region.is_inside(made.region) else None
+        return made if made is not None and is_at_hand(made) else None
 
 
 def _mismatch(value: ir.Value, wanted: Layout, meets: ir.Value | None) -> LayoutError:
@@ -104,22 +121,22 @@ def cook(recipe: Recipe, shape: tuple[int, ...], layout: Layout | None = None) -
         return Traced(recipe.make(SCALAR))
     if whole := next((value for value in fixed if value.array.shape == shape), None):
         return Traced(recipe.make(whole.array.layout, whole))
-    candidates = [x.value.array.layout for x in recipe.inputs if x.shape == shape]
-    candidates.append(default_layout(shape, scope().warps))
-    parts = [x.value.array.layout for x in recipe.inputs if x.shape]
-    for spread in ([value.array.layout for value in fixed], parts):
+    for candidate in _candidates(recipe, shape, fixed):
+        with contextlib.suppress(LayoutError):
+            return Traced(recipe.make(candidate), recipe)
+    return Traced(recipe.make(candidate, fixed[0] if fixed else None), recipe)  # It fails again, and says why.
+
+
+def _candidates(recipe: Recipe, shape: tuple[int, ...], fixed: Sequence[ir.Value]) -> Iterator[Layout]:
+    yield from (x.layout for x in sorted(recipe.inputs, key=lambda x: -x.firmness) if x.shape == shape)
+    yield default_layout(shape, scope().warps)
+    for spread in ([value.array.layout for value in fixed], [x.layout for x in recipe.inputs if x.shape]):
         merged: Layout | None = spread[0] if spread else None
         for other in spread[1:]:
             merged = merged and merge_layouts(merged, other)
         if merged:
             free = [d for d, tile in enumerate(merged.tile) if tile == 1 and all(v.array.shape[d] == 1 for v in fixed)]
-            candidates += [spread_over(merged, shape, free, scope().warps), merged]
-    for candidate in candidates[:-1]:
-        try:
-            return Traced(recipe.make(candidate), recipe)
-        except LayoutError:
-            continue
-    return Traced(recipe.make(candidates[-1], fixed[0] if fixed else None), recipe)
+            yield from (spread_over(merged, shape, free, scope().warps), merged)
 
 
 def stretched(value: ir.Value, shape: tuple[int, ...], layout: Layout) -> ir.Value:

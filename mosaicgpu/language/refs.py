@@ -22,6 +22,7 @@ from mosaicgpu.language.tracing import current, emit
 from mosaicgpu.language.values import Value, scalar_operand, traced_of
 from mosaicgpu.layouts import Buffer, Layout, TensorBuffer
 from mosaicgpu.layouts.axes import permutation
+from mosaicgpu.misnomers import with_hints
 from mosaicgpu.static import static_int
 
 
@@ -36,6 +37,7 @@ class Indexer:
         raise KernelError("`ref.at[index]` is a view, and stores nothing.", hint="write `ref[index] = value`.")
 
 
+@with_hints
 class Ref:
     """An array in memory. `ref[index]` loads, `ref[index] = value` stores, and `ref.at[index]` is a smaller ref.
 
@@ -101,7 +103,7 @@ class Ref:
     def load(
         self, layout: Layout | None = None, *, mask: Any = None, fill_value: Any = None, cache: str | None = None
     ) -> Value:
-        """All elements, in `layout`. Left out, it is that of the mask or indices, or else the memory's best.
+        """All elements, in `layout`. Left out, it is a coalesced one, or that of what the value meets.
 
         Where `mask` is false, memory is not touched and the result is `fill_value`, or 0. `cache` is "streaming",
         "bypass_l1", "evict_first" or "evict_last".
@@ -222,7 +224,6 @@ class Ref:
     __lt__ = __le__ = __gt__ = __ge__ = __floordiv__ = __mod__ = __and__ = __or__ = __pow__ = __bool__ = _not_a_value
     __eq__ = __ne__ = _not_a_value
     __hash__ = object.__hash__
-    astype = to_layout = sum = prod = mean = max = min = argmax = argmin = cumsum = _not_a_value
 
     def __repr__(self) -> str:
         return f"{window_of(self._value).name} ({self._value.type})"

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import jax
 
 from mosaicgpu.dialect import ir
-from mosaicgpu.dialect.affine import affine_of
+from mosaicgpu.dialect.affine import Affine, affine_of
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.language.body import argument_refs
 from mosaicgpu.language.control import optimization_barrier
@@ -36,6 +37,16 @@ def follows(index: object, unknown: Value) -> bool:
     """Whether `index` is a constant plus a multiple of `unknown`, and so differs wherever that does."""
     terms = affine_of(traced_of(index).value).terms if isinstance(index, Value) else ()
     return [symbol.key for symbol, _ in terms] == [traced_of(unknown).value]
+
+
+def extremes(index: object, unknowns: Sequence[Value], extents: Sequence[int]) -> tuple[int, int] | None:
+    """The least and greatest values of `index` as each unknown runs up to its extent, if it is affine in them."""
+    if not isinstance(index, Value):
+        return None
+    form = affine_of(traced_of(index).value)
+    known: dict[object, int] = {traced_of(unknown).value: n for unknown, n in zip(unknowns, extents, strict=True)}
+    terms = ((replace(symbol, extent=known.get(symbol.key)), factor) for symbol, factor in form.terms)
+    return Affine(form.constant, frozenset(terms)).bounds()
 
 
 def sources_among(candidates: Sequence[Value | Ref], results: Sequence[object]) -> list[bool]:

@@ -9,9 +9,11 @@ from contextlib import AbstractContextManager
 from mosaicgpu.dialect.ops import rings
 from mosaicgpu.errors import KernelError
 from mosaicgpu.language.barriers import Barrier, slot_barrier
+from mosaicgpu.language.control import while_loop
 from mosaicgpu.language.names import choose_name
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import MustEnter, current, emit
+from mosaicgpu.language.values import Value
 from mosaicgpu.layouts import Buffer, TensorBuffer
 from mosaicgpu.static import static_int
 
@@ -27,7 +29,7 @@ class Ring:
     def __init__(self, *buffers: Buffer | TensorBuffer, stages: int, name: str | None = None) -> None:
         stages = static_int(stages, "`stages`")
         self._value = emit(rings.ring, buffers=buffers, stages=stages, name=choose_name(name, "ring")).result
-        self._producing = False
+        self._stages, self._producing = stages, False
 
     def produce(self) -> AbstractContextManager[tuple[tuple[Ref, ...], Barrier]]:
         """Waits for a free slot, and gives its refs and the barrier to pass to `mg.tma.load`.
@@ -44,9 +46,21 @@ class Ring:
         """Waits until the next slot is full, and gives its refs. A group may hold several slots."""
         return tuple(map(Ref, emit(rings.acquire, self._value, scoped=False).results))
 
-    def release(self) -> None:
-        """Frees the oldest slot that this group holds. Wait first for the wgmmas and stores that read it."""
-        emit(rings.release, self._value)
+    def release(self, *, keep: int | None = None) -> None:
+        """Frees the oldest slot that this group holds. Wait first for the wgmmas and stores that read it.
+
+        With `keep`, it frees all but that many of the latest, which may be none: the slots of what a wait left pending.
+        """
+        if keep is None:
+            emit(rings.release, self._value)
+            return
+        most = static_int(keep, "`keep`", 0)
+        if most >= self._stages:
+            raise KernelError(
+                f"Keeping {most} slots of `{self._value.name}`, which has {self._stages}, leaves none to fill.",
+                hint=f"give the ring `stages={most + 1}` or more.",
+            )
+        while_loop(lambda _: Value(emit(rings.held, self._value).result) > most, lambda _: self.release(), None)
 
     def drain(self) -> None:
         """Waits until every slot that this group has filled is free again, in all blocks that received it.

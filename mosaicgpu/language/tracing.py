@@ -29,6 +29,15 @@ class Step:
     before_use: dict[ir.Value, Callable[[], None]] = field(default_factory=dict)  # What frees a busy buffer.
 
 
+@dataclass(frozen=True)
+class Place:
+    """A point of the program that tracing can come back to, and the line for what is added there."""
+
+    region: ir.Region
+    after: ir.Op | None
+    location: Location | None
+
+
 @dataclass
 class Trace:
     region: ir.Region
@@ -36,6 +45,7 @@ class Trace:
     unused: dict[object, KernelError] = field(default_factory=dict)  # Raised if still here when the body ends.
     made_once: dict[tuple[ir.Region, object], Any] = field(default_factory=dict)  # By the body of a group, and a key.
     step: Step | None = None
+    revisits: list[tuple[Place, list[ir.Op]]] = field(default_factory=list)  # Each with the ops that follow it.
     size: Size = field(default_factory=Size)
     jax_state: object = field(default_factory=jax.extend.core.get_opaque_trace_state)
 
@@ -50,7 +60,10 @@ def is_tracing() -> bool:
 def current() -> Trace:
     trace = _CURRENT.get()
     if trace is None:
-        raise KernelError("This only works inside the body of an `mg.kernel`, while it is being called.")
+        raise KernelError(
+            "This only works inside the body of an `mg.kernel`, while it is being called.",
+            hint="move it there. In the `scratch` of `mg.block_call`, put `lambda:` before it.",
+        )
     return trace
 
 
@@ -67,7 +80,8 @@ def tracing(body: ir.Region) -> Iterator[None]:
             raise KernelError(
                 "A function of JAX's or NumPy's was given a value or ref of a kernel.",
                 location_of(error),
-                hint="apply an elementwise one with `mg.elementwise(function, value)`, or use its counterpart in `mg`.",
+                hint="apply an elementwise one with `mg.elementwise(function, value)`, or use its counterpart in "
+                "`mg`, such as `mg.fori_loop`.",
             ) from error
         finally:
             _CURRENT.reset(token)
@@ -135,18 +149,36 @@ def emit(kind: ir.OpKind, /, *operands: ir.Value, regions: Sequence[ir.Region] =
             "This runs inside a JAX transformation, such as `jax.lax.cond`, of which the kernel would know nothing.",
             hint="use `mg.fori_loop`, `mg.while_loop` and `mg.cond`, and leave `jax.jit` off a kernel's helpers.",
         )
-    op = make_op(region, kind, operands, attributes, regions, here())
+    location = revisits[-1][0].location if (revisits := current().revisits) else here()
+    op = make_op(region, kind, operands, attributes, regions, location)
     current().size.add(op)
     region.ops.append(op)
     return op
 
 
-def emit_beside(op: ir.Op, **changes: Any) -> ir.Op:
-    """`op` again, with other attributes, just after it. It sees the same memory, whatever has been written since."""
-    again = make_op(op.parent, op.kind, op.operands, {**op.attributes, **changes}, location=op.location)
-    current().size.add(again)
-    op.parent.ops.insert(op.parent.ops.index(op) + 1, again)
-    return again
+def this_place(location: Location | None) -> Place:
+    region = current().region
+    return Place(region, region.ops[-1] if region.ops else None, location)
+
+
+@contextlib.contextmanager
+def back_at(place: Place) -> Iterator[None]:
+    """Ops go in at `place`, so a load sees the memory as it was there, whatever has been written since."""
+    ops, revisits = place.region.ops, current().revisits
+    cut = 0 if place.after is None else ops.index(place.after) + 1
+    revisits.append((place, ops[cut:]))
+    del ops[cut:]
+    try:
+        with inside(place.region):
+            yield
+    finally:
+        ops += revisits.pop()[1]
+
+
+def is_at_hand(value: ir.Value) -> bool:
+    """Whether an op that is emitted now could use it."""
+    trace = current()
+    return trace.region.is_inside(value.region) and not any(value.op in later for _, later in trace.revisits)
 
 
 def open_region(kind: ir.OpKind, position: int, /, *operands: ir.Value, **attributes: Any) -> ir.Region:

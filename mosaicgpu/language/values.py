@@ -20,6 +20,7 @@ from mosaicgpu.language.recipes import Traced, apply, broadcast, with_new_axes
 from mosaicgpu.language.tracing import emit
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.axes import normalize_axes, permutation
+from mosaicgpu.misnomers import with_hints
 from mosaicgpu.static import static_bool, static_bools, static_int
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -47,6 +48,7 @@ def _by(kind: ir.OpKind) -> combining.Combiner:
     return lambda a, b: [apply(kind, a[0], b[0])]
 
 
+@with_hints
 class Value:
     """An array spread over the registers of a group's threads, or a scalar that all of them hold.
 
@@ -201,7 +203,10 @@ class Value:
             return static_range(entry, extent)
         start, size = (entry.start, entry.size) if isinstance(entry, DynamicSlice) else (entry, 1)
         if not isinstance(start, int | np.integer) or isinstance(start, bool):
-            raise KernelError("A value takes only static indices.", hint="store it to shared memory, and index that.")
+            raise KernelError(
+                "A value takes only static indices.",
+                hint="index a ref, in shared memory if need be, or compare the index with `mg.iota` and sum.",
+            )
         first = int(start) + extent * (start < 0 and start is entry)
         if not 0 <= first <= extent - size:
             raise KernelError(f"The index {start} is outside axis {axis} of a {self._traced.value.type}.")
@@ -267,7 +272,8 @@ class Value:
     def __bool__(self) -> NoReturn:
         raise KernelError(
             f"Python needs the truth of this {self._traced.value.type} now, but it is only known on the device.",
-            hint="branch with `mg.when` or `mg.cond`, and write `(a < i) & (i < b)` for `a < i < b` or `and`.",
+            hint="branch with `mg.when` or `mg.cond`, and write `(a < i) & (i < b)` for `a < i < b` or `and`, and "
+            "`mg.minimum` and `mg.maximum` for `min` and `max`.",
         )
 
     def _unknown(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -300,9 +306,12 @@ def as_value(x: Any, like: DType | None = None) -> Value:
     elif isinstance(x, np.generic | np.ndarray | jax.Array) and x.shape == ():
         dtype, x = element_type(F32 if x.dtype == np.float64 else I32 if x.dtype == np.int64 else x.dtype), x.item()
     else:
+        is_array = isinstance(x, np.ndarray | jax.Array | list | tuple | range)
         raise KernelError(
-            f"Expected a value or a number, but got {type(x).__name__}.",
-            hint="load a ref with `ref[...]`, `read()` an accumulator, and pass arrays to the kernel as arguments.",
+            f"Expected a value or a real number, but got {type(x).__name__}.",
+            hint="pass an array to the kernel as an argument, or compute it from `mg.iota`."
+            if is_array
+            else "load a ref with `ref[...]`, and `read()` an accumulator.",
         )
     return Value(emit(arithmetic.constant, value=exactly(x, dtype), dtype=dtype).result, weak=weak)
 

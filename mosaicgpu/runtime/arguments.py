@@ -12,7 +12,7 @@ import numpy as np
 from mosaicgpu.dtypes import describe, element_type, integer_range
 from mosaicgpu.errors import KernelError
 from mosaicgpu.language.tracing import is_tracing
-from mosaicgpu.static import static_int, static_ints
+from mosaicgpu.static import require_options, static_int, static_ints
 
 
 def output_types(out_shape: Any) -> Any:
@@ -134,3 +134,11 @@ def untouched(
 def varying_axes(types: Iterable[Any]) -> frozenset[Any]:
     """Under `shard_map`, a result that did not vary over all its operands' mesh axes would silently be one shard's."""
     return frozenset().union(*(type.manual_axis_type.varying for type in types))
+
+
+def check_body(body: Any, out_shape: Any, function: str) -> None:
+    """A body with no `out_shape` is what a decorator with no parentheses gets."""
+    if body is not None and not callable(body):
+        raise KernelError(f"`mg.{function}` takes the body first, but got {body!r}.", hint="write `out_shape=`.")
+    if out_shape is None:
+        require_options(body, function)

@@ -11,7 +11,7 @@ from mosaicgpu.dialect import ir
 from mosaicgpu.dialect.ops.debug import is_observable
 from mosaicgpu.dialect.text.printer import to_text
 from mosaicgpu.disk.cache import cached
-from mosaicgpu.errors import ResourceError
+from mosaicgpu.errors import ResourceError, warn
 from mosaicgpu.layouts.tensor_memory import COLUMNS
 from mosaicgpu.lowering import Lowered, lower
 from mosaicgpu.nvvm.codegen import to_ptx, toolchain
@@ -25,6 +25,8 @@ from mosaicgpu.runtime.plan import LaunchPlan
 from mosaicgpu.targets import WARP_LANES
 
 T = TypeVar("T")
+
+NOTABLE_SPILL_BYTES = 512  # Half of the most that a thread can hold. Tuned kernels do spill a little.
 
 # A kernel defined inside a function is traced again on each eager call, to the same text.
 _to_ptx = functools.lru_cache(maxsize=64)(to_ptx)
@@ -185,6 +187,20 @@ def behaviour_digest(compiled: CompiledKernel) -> str:
 def binary_of(compiled: CompiledKernel) -> tuple[str, bytes | None]:
     """Its PTX, and its cubin where there is a ptxas."""
     return compiled.ptx, compiled.cubin if find_ptxas() else None
+
+
+def warn_if_slow(compiled: CompiledKernel) -> None:
+    """Says what ptxas found that can cost a kernel most of its speed, and that nothing else would show."""
+    if not find_ptxas():
+        return
+    faults = []
+    if compiled.spill_bytes > NOTABLE_SPILL_BYTES:
+        faults.append(f"each thread spills {compiled.spill_bytes:,} bytes of registers")
+    if any("serialized" in line for line in compiled.warnings) and not has_side_effects(compiled):
+        faults.append("ptxas has serialised its wgmma")
+    if faults:
+        message = f"The kernel `{compiled.name}` will be slow: {', and '.join(faults)}. `mg.report` says more."
+        warn(message, compiled._kernel.location)
 
 
 def custom_call_attributes(compiled: CompiledKernel, operands: int, results: int) -> dict[str, object]:

@@ -28,14 +28,14 @@ from mosaicgpu.runtime.compiled import CompiledKernel
 from mosaicgpu.runtime.devices import multiprocessor_count, resolve_target
 from mosaicgpu.runtime.logs import send_p
 from mosaicgpu.runtime.primitive import launch_p
-from mosaicgpu.static import require_options, static_bool, static_int
+from mosaicgpu.static import static_bool, static_int
 from mosaicgpu.targets import target_named
 
 _RECEIPT = jax.ShapeDtypeStruct((), np.int32)  # What a call with no outputs returns, so that it can be waited for.
 
 
 def kernel(
-    _body: None = None,
+    body: Callable[..., None] | None = None,
     /,
     *,
     out_shape: Any = None,
@@ -45,10 +45,11 @@ def kernel(
     arch: str | None = None,
     input_output_aliases: Mapping[int, int] | None = None,
     auto_barriers: bool = True,
-) -> Callable[[Callable[..., None]], Callable[..., Any]]:
-    """Decorates a body, which gets input refs and then output refs, and gives a JAX function of the inputs.
+) -> Callable[..., Any]:
+    """Makes a JAX function of the inputs from a body, which gets input refs and then output refs.
 
     Args:
+        body: Left out, the result is a decorator that takes it.
         out_shape: A `jax.ShapeDtypeStruct`, or any tree of them. The result has the same structure. The body gets each
             entry of a tuple or list as an argument, and any other tree as one, as it does each input.
         grid: How many blocks run the body, along up to three axes. With "resident", as many as can run at once.
@@ -60,7 +61,7 @@ def kernel(
             count the arrays of the flattened trees.
         auto_barriers: Whether the compiler adds the barriers and fences that keep a group's accesses in order.
     """
-    require_options(_body, "kernel")
+    arguments.check_body(body, out_shape, "kernel")
     out_tree = arguments.output_types(out_shape)
     outputs, structure = jax.tree.flatten(out_tree)
     if isinstance(grid, str) and grid != "resident":
@@ -99,7 +100,7 @@ def kernel(
 
         return jax_function(bind, body, structure)
 
-    return decorate
+    return decorate if body is None else decorate(body)
 
 
 def jax_function(bind: Callable[..., Sequence[Any]], body: Callable[..., None], structure: Any) -> Callable[..., Any]:

@@ -16,13 +16,22 @@ from mosaicgpu.errors import KernelError
 from mosaicgpu.runtime import ffi
 from mosaicgpu.runtime.arguments import varying_axes
 from mosaicgpu.runtime.batching import batch_launch
-from mosaicgpu.runtime.compiled import CompiledKernel, custom_call_attributes, has_side_effects, traced_kernel
+from mosaicgpu.runtime.compiled import (
+    CompiledKernel,
+    custom_call_attributes,
+    has_side_effects,
+    traced_kernel,
+    warn_if_slow,
+)
 from mosaicgpu.runtime.devices import default_gpu, requested_arch, target_of, wrong_card
 from mosaicgpu.runtime.effect import Observed
 from mosaicgpu.targets import target_named
 
 launch_p = jax.extend.core.Primitive("mosaicgpu_launch")
 launch_p.multiple_results = True
+
+ALLOW_EXPORT = jax.export.DisabledSafetyCheck.custom_call(ffi.TARGET)
+"""For the `disabled_checks` of `jax.export.export`, which otherwise refuses any custom call that JAX does not know."""
 
 
 @launch_p.def_impl
@@ -47,6 +56,7 @@ def _lower(context: Any, *operands: Any, kernel: CompiledKernel, aliases: tuple[
         ffi.TARGET, operand_output_aliases=dict(aliases), has_side_effect=has_side_effects(kernel)
     )
     attributes = custom_call_attributes(kernel, len(operands), len(context.avals_out))
+    warn_if_slow(kernel)
     return _unfused(rule(context, *_unfused(operands), **attributes))
 
 

@@ -5,3 +5,7 @@ from mosaicgpu.sim.launch import run_ptx
 from mosaicgpu.sim.tensor_map import TensorMap
 
 __all__ = ["Counters", "LineCounters", "TensorMap", "run_ptx"]
+
+
+def __dir__() -> list[str]:
+    return __all__

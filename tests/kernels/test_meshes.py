@@ -25,7 +25,11 @@ def sharded(*shape):
     return jax.ShapeDtypeStruct(shape, bf16, sharding=sharding)
 
 
-@each_function
+@pytest.mark.parametrize(
+    "function",
+    [*FUNCTIONS.values(), lambda x: kernels.scaled_dot(x, None, WEIGHTS[0], None)],
+    ids=[*FUNCTIONS, "scaled_dot"],
+)
 def test_rows_stay_sharded_with_no_mesh_in_context(function):
     assert jax.eval_shape(function, sharded(4, 16)).sharding.spec == jax.P("x", None)
 

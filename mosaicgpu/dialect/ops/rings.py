@@ -6,7 +6,8 @@ from mosaicgpu.dialect.builder import check_feature
 from mosaicgpu.dialect.effects import Publish, Renew
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.memory import shared_type, tensor_type
-from mosaicgpu.dialect.types import BarrierKind, BarrierType, RefType, RingType, Space, Type
+from mosaicgpu.dialect.types import ArrayType, BarrierKind, BarrierType, RefType, RingType, Space, Type, scalar_type
+from mosaicgpu.dtypes import I32
 from mosaicgpu.errors import KernelError
 from mosaicgpu.layouts import Buffer, TensorBuffer
 
@@ -51,6 +52,13 @@ def acquire(scope: Scope, ring: Value, *, scoped: bool) -> list[Type]:
 def release(scope: Scope, ring: Value) -> None:
     """Frees the oldest slot that this group holds."""
     ring.type_as(RingType)
+
+
+@define("mg.ring.held")
+def held(scope: Scope, ring: Value) -> ArrayType:
+    """How many slots this group has acquired and not yet released."""
+    ring.type_as(RingType)
+    return scalar_type(I32)
 
 
 @define("mg.ring.drain")

@@ -7,15 +7,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 import mosaicgpu as mg
-from mosaicgpu.kernels.arguments import dtype_among, shown
+from mosaicgpu.kernels.arguments import Arrays, dtype_among, shown, static_flag
 from mosaicgpu.kernels.gemm.launch import Options, product
 from mosaicgpu.kernels.scaled.formats import BF16, F16, F32, Scaled, check_scale_shape, checked, has_scaled_mma
 from mosaicgpu.kernels.scaled.matmul import scaled_matmul
 from mosaicgpu.kernels.scaled.tiling import choose_tiling
 from mosaicgpu.kernels.scaled.widening import widen
+from mosaicgpu.kernels.sharding import resharded, spec_of, whole_and_alike
 
 RESULT_TYPES = (F32, BF16, F16)
 WIDENING_PAYS = 128, 2**30  # From this M and N, and this M N K.
@@ -47,13 +47,14 @@ def scaled_dot(
         transpose_b: Whether b is stored [N,K], which is the faster way.
         arch: "sm_90a" or "sm_100a", and if None, the GPU's.
     """
-    for name, x in {"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale, "acc": acc}.items():
-        if not isinstance(x, jax.Array | np.ndarray) and (x is not None or name in ("a", "b")):
-            raise mg.KernelError(f"`{name}` must be an array, but it is a {type(x).__name__}.")
+    optional = {"a_scale": a_scale, "b_scale": b_scale, "acc": acc}
+    Arrays("scaled_dot", {"a": a, "b": b, **{name: x for name, x in optional.items() if x is not None}})
+    transpose_a = static_flag(transpose_a, "transpose_a", "scaled_dot")
+    transpose_b = static_flag(transpose_b, "transpose_b", "scaled_dot")
     dtype = dtype_among(out_dtype, RESULT_TYPES)
     if dtype is None:
         raise mg.KernelError(f"`out_dtype` must be float32, bfloat16 or float16, but it is {out_dtype!r}.")
-    return _scaled_dot(a, a_scale, b, b_scale, acc, dtype, bool(transpose_a), bool(transpose_b), arch)
+    return _scaled_dot(a, a_scale, b, b_scale, acc, dtype, transpose_a, transpose_b, arch)
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6, 7, 8), inline=True)
@@ -68,6 +69,8 @@ def _scaled_dot(
     transpose_b: bool,
     arch: str | None,
 ) -> jax.Array:
+    arrays, tree = jax.tree.flatten((a, a_scale, b, b_scale, acc))
+    given, (a, a_scale, b, b_scale, acc) = a, jax.tree.unflatten(tree, whole_and_alike(*arrays))
     left, right = checked("a", a, a_scale, not transpose_a), checked("b", b, b_scale, transpose_b)
     if left.k != right.k:
         raise mg.KernelError(
@@ -83,7 +86,7 @@ def _scaled_dot(
     out = jax.ShapeDtypeStruct(shape, dtype if acc is None else F32)
     multiply = widening_first if gains_by_widening(left, right, arch) else as_stored
     total = multiply(left.aligned(), right.aligned(), out, arch) if a.size and b.size else jnp.zeros(shape, out.dtype)
-    return total if acc is None else (total + acc).astype(dtype)
+    return resharded(total if acc is None else (total + acc).astype(dtype), [spec_of(given)[transpose_a]], given)
 
 
 def gains_by_widening(a: Scaled, b: Scaled, arch: str | None) -> bool:

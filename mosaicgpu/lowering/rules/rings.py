@@ -13,6 +13,7 @@ from mosaicgpu.dialect.types import RingType
 from mosaicgpu.lowering.addresses import Address, Barrier
 from mosaicgpu.lowering.clusters import member_rank, pair_leader, team_mask
 from mosaicgpu.lowering.context import Context, rule
+from mosaicgpu.lowering.fragmented import FragmentedArray, from_scalar
 from mosaicgpu.nvvm import mbarrier, memory, tcgen05, threads
 from mosaicgpu.nvvm.emitter import Emitter
 from mosaicgpu.nvvm.types import I32
@@ -96,6 +97,13 @@ def _acquire(context: Context, op: Op, ring: _Ring) -> list[Address]:
 def _release(context: Context, op: Op, ring: _Ring) -> None:
     _signal(context, op, context.rings[op.operands[0]].consumed, _barrier(context, op, "empty", ring.releasing.slot))
     ring.releasing.advance()
+
+
+@rule(rings.held)
+def _held(context: Context, op: Op, ring: _Ring) -> FragmentedArray:
+    ahead, behind = ring.acquiring, ring.releasing
+    lap = (ahead.parity ^ behind.parity) * op.operands[0].type_as(RingType).stages
+    return from_scalar(context.emitter.value(ahead.slot + lap - behind.slot), op.result.array.dtype)
 
 
 @rule(rings.drain)

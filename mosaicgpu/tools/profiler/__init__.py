@@ -22,8 +22,6 @@ from mosaicgpu.tools.profiler.spans import Span, read_spans
 from mosaicgpu.tools.profiler.summary import summarize
 from mosaicgpu.tools.profiler.trace import trace_events
 
-__all__ = ["Profile", "profile"]
-
 
 @dataclass(frozen=True, repr=False)
 class Profile:

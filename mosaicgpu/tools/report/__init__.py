@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 from mosaicgpu.errors import KernelError
 from mosaicgpu.runtime.compiled import CompiledKernel
+from mosaicgpu.runtime.primitive import compile
 from mosaicgpu.tools.report import page, text
 from mosaicgpu.tools.report.contents import Contents, gather
 from mosaicgpu.tools.report.notes import Note
-
-__all__ = ["Report", "report"]
 
 
 class Report:
@@ -39,14 +40,22 @@ class Report:
         return page.fragment(self._contents)
 
 
-def report(kernel: CompiledKernel) -> Report:
-    """Says what one of the kernels from `mg.compile` takes, and what each of its lines became. Nothing is run."""
-    if not isinstance(kernel, CompiledKernel):
-        is_list = isinstance(kernel, list | tuple)
+def report(function: Callable[..., Any] | CompiledKernel, *arguments: Any, arch: str | None = None) -> Report:
+    """Says what the kernel that `function` calls takes, and what each of its lines became. Nothing is run.
+
+    The arguments are those of `mg.compile`. Where a function calls several kernels, pass one entry of what that gives.
+    """
+    if isinstance(function, CompiledKernel) and not arguments and arch is None:
+        return Report(gather(function))
+    several = "pass one entry of the list that `mg.compile` gives."
+    if not callable(function):
         raise KernelError(
-            f"`mg.report` takes one compiled kernel, but got {kernel!r:.200}.",
-            hint="`mg.compile` gives a list, so pass one of its entries."
-            if is_list
-            else "write `mg.report(mg.compile(f, *arrays)[0])`.",
+            f"`mg.report` takes a function and its arguments, or one compiled kernel alone, but got {function!r:.200}.",
+            hint=several if isinstance(function, list | tuple) else None,
         )
-    return Report(gather(kernel))
+    kernels = compile(function, *arguments, arch=arch)
+    if len(kernels) != 1:
+        raise KernelError(
+            f"A report is of one kernel, but this calls {kernels or 'none'}.", hint=several if kernels else None
+        )
+    return Report(gather(kernels[0]))

@@ -197,7 +197,7 @@ _ELEMENTWISE = (
 _SCALARS = (arithmetic.constant, arithmetic.multiple_of, grid.block_index, grid.cluster_index, grid.index_in_cluster)
 _SIGNALS = (
     *(barriers.index, barriers.arrive, barriers.wait, barriers.named_arrive, barriers.named_wait),
-    *(rings.produce, rings.commit, rings.acquire, rings.release, rings.drain, sync.sync_threads),
+    *(rings.produce, rings.commit, rings.acquire, rings.release, rings.held, rings.drain, sync.sync_threads),
     *(sync.async_fence, sync.memory_fence, wgmma.wait, tma.commit, tma.store_wait, cp_async.commit, cp_async.wait),
 )
 # What these pass on has dimensions of its own: see `carries`.
