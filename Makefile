@@ -13,13 +13,13 @@ INSTALL := .venv/bin/python -m pip install --quiet --disable-pip-version-check -
 unexport PYTHONDONTWRITEBYTECODE
 
 # The tests that depend on the version of JAX or Python: calls, jaxprs, names and lines from bytecode, and a matmul.
-QUICK := tests/runtime
+QUICK := tests/runtime tests/released
 QUICK += tests/language/test_elementwise.py
 QUICK += tests/reports/test_content.py
 QUICK += tests/test_examples.py::test_demo
 QUICK += tests/tools/test_profiler.py tests/tools/test_tuning_records.py tests/blocks/test_errors.py
 
-.PHONY: demo test test-blackwell test-newest lint wheel-check
+.PHONY: api demo test test-blackwell test-newest lint wheel-check
 
 demo: $(call installed,base)
 	$(RUN) -m mosaicgpu demo
@@ -42,6 +42,10 @@ lint: $(call installed,dev)
 	$(RUN) -m ruff format --check
 	$(RUN) -m mypy
 	$(RUN) -c 'from importlinter.cli import lint_imports_command as lint; lint()'
+
+# Records additions to the public API, and writes docs/api.md. It refuses a change that would break a caller.
+api: $(call installed,dev)
+	$(RUN) -m tests.released.record
 
 # Builds a wheel, and runs the demo from it outside the checkout.
 wheel-check: $(call installed,dev)

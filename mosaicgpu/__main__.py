@@ -12,7 +12,7 @@ from mosaicgpu.tools.layout import run_layout
 from mosaicgpu.tools.opt import run_opt
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def command_line() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m mosaicgpu")
     commands = parser.add_subparsers(required=True, metavar="command")
 
@@ -33,8 +33,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     layout.add_argument("--window", help="the part to show, such as :16,64:")
     layout.add_argument("--svg", metavar="FILE", help="write SVG there in place of text, or - for standard output")
     layout.set_defaults(run=run_layout)
+    return parser
 
-    options = vars(parser.parse_args(arguments))
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = vars(command_line().parse_args(arguments))
     return int(options.pop("run")(**options))
 
 

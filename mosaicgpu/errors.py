@@ -98,6 +98,11 @@ class KernelError(Exception):
         hint: What to write instead.
     """
 
+    message: str
+    location: Location | None
+    related: tuple[tuple[str, Location | None], ...]
+    hint: str | None
+
     def __init__(
         self,
         message: str,

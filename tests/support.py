@@ -83,6 +83,11 @@ def send(source, destination, **options):
     mg.tma.store_wait(0)
 
 
+def coalesced(ref):
+    """A load that keeps its layout, whatever it meets."""
+    return ref.load(ref[...].layout)
+
+
 def staged(ref, buffer=None):
     tile = mg.smem(buffer or mg.Buffer.swizzled(ref.shape, ref.dtype))
     tile[...] = ref[...]

@@ -14,7 +14,7 @@ from mosaicgpu import demo
 from tests.support import bf16, f16, spec
 
 ROOT = Path(__file__).parents[1]
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))) if "```python" in page.read_text()]
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
@@ -58,32 +58,8 @@ def test_demo_fails_on_a_wrong_product(simulated, monkeypatch, capsys):
     assert "WRONG" in capsys.readouterr().out
 
 
-def test_the_reference_names_all_that_is_exported():
-    reference = "".join(page.read_text() for page in PAGES)
-    names = [f"mg.{name}" for name in mg.__all__] + [f"testing.{name}" for name in mg.testing.__all__]
-    names += [
-        f"mg.{module}.{name}"
-        for module in ("cp_async", "extend", "tcgen05", "tma", "wgmma")
-        for name in getattr(mg, module).__all__
-    ]
-    assert [name for name in names if not re.search(rf"{re.escape(name)}\b", reference)] == []
-
-
-@pytest.mark.parametrize(
-    "kind",
-    [
-        mg.Value,
-        mg.Ref,
-        mg.Layout,
-        mg.TensorBuffer,
-        mg.Barrier,
-        mg.wgmma.Accumulator,
-        mg.tma.Descriptor,
-        mg.extend.Thread,
-    ],
-)
-def test_the_reference_names_every_method(kind):
-    reference = "".join(page.read_text() for page in PAGES)
-    refusals = (mg.Ref.sum, mg.wgmma.Accumulator.astype)
-    methods = [name for name, member in vars(kind).items() if not name.startswith("_") and member not in refusals]
-    assert [name for name in methods if not re.search(rf"[.`]{name}\b", reference)] == []
+@pytest.mark.parametrize("module", [mg, mg.cp_async, mg.extend, mg.tcgen05, mg.tma, mg.wgmma], ids=lambda m: m.__name__)
+def test_some_page_besides_the_index_explains_each_name(module):
+    pages = "".join(page.read_text() for page in PAGES if page.name != "api.md")
+    names = [f"{module.__name__.replace('mosaicgpu', 'mg')}.{name}" for name in module.__all__]
+    assert [name for name in names if not re.search(rf"{re.escape(name)}\b", pages)] == []

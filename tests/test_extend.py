@@ -10,7 +10,7 @@ import mosaicgpu as mg
 from mosaicgpu import testing
 from mosaicgpu.extend import ArrayType, FragmentedArray
 from mosaicgpu.testing import assert_same
-from tests.support import bf16, compiled, f32, i32, refused, run, spec
+from tests.support import bf16, coalesced, compiled, f32, i32, refused, run, spec
 
 
 def test_ptx_with_several_results_its_own_registers_and_a_label():
@@ -133,7 +133,7 @@ def test_an_ops_operands_agree_in_layout():
     single, x = mg.Layout.strided(512), np.arange(512, dtype=i32)
     assert_same(run(lambda x, out: out.store(add(x.load(single), mg.iota(512))), spec((512,), i32), x), 2 * x)
     with refused("does not line up", mg.LayoutError):
-        run(lambda x, out: out.store(add(x.load(single), x[...])), spec((512,), i32), x)
+        run(lambda x, out: out.store(add(x.load(single), coalesced(x))), spec((512,), i32), x)
 
 
 @pytest.mark.parametrize(

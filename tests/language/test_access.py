@@ -122,7 +122,7 @@ GATHERS = [
 @pytest.mark.parametrize("index", GATHERS)
 def test_index_arrays_mean_what_numpys_do(index):
     def body(x, gathered, from_shared, scattered):
-        rows, cols = (5 * (mg.iota(4) == 0) + 7 * (mg.iota(4) == 2) + 2 * (mg.iota(4) == 3), 3 - 2 * mg.iota((2, 1)))
+        rows, cols = 5 * (mg.iota(4) == 0) + 7 * (mg.iota(4) == 2) + 2 * (mg.iota(4) == 3), 3 - 2 * mg.iota((2, 1), 0)
         picked, s = (
             index(rows, cols.astype(np.uint8)),
             mg.smem(mg.Buffer(x.shape, x.dtype, (mg.Tile(4, 16), mg.Swizzle(64)))),

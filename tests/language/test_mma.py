@@ -8,7 +8,20 @@ from hypothesis import strategies as st
 
 import mosaicgpu as mg
 from mosaicgpu.testing import assert_same
-from tests.support import bf16, compiled, examples, f16, f32, product, refused, run, small_integers, spec, staged
+from tests.support import (
+    bf16,
+    coalesced,
+    compiled,
+    examples,
+    f16,
+    f32,
+    product,
+    refused,
+    run,
+    small_integers,
+    spec,
+    staged,
+)
 
 WARP_GRIDS = st.sampled_from([(1, 4), (2, 2), (4, 1), (1, 1), (2, 4), (1, 8)])
 
@@ -82,8 +95,8 @@ def test_a_result_is_the_next_left_operand_where_warps_split_only_rows():
         (lambda x: mg.mma(x.at[0], x), r"must be \[M,K\]"),  # <-
         (lambda x: mg.mma(x, x.bitcast(f16)), "takes bf16 into f32"),  # <-
         (lambda x: mg.mma(x, x, mg.zeros((32, 32), bf16)), "takes bf16 into f32"),  # <-
-        (lambda x: mg.mma(x[...], x), r"its left operand[\s\S]*mma_left"),  # <-
-        (lambda x: mg.mma(x, x, x[...].astype(f32)), "whole tiles of 16x8"),  # <-
+        (lambda x: mg.mma(coalesced(x), x), r"its left operand[\s\S]*mma_left"),  # <-
+        (lambda x: mg.mma(x, x, coalesced(x).astype(f32)), "whole tiles of 16x8"),  # <-
         (lambda x: mg.mma(x.load(mg.Layout.mma((1, 4))), x, mg.mma(x, x)), "its left operand"),  # <-
         (lambda x: mg.Layout.mma(4), "along the rows and along the columns"),  # <-
     ],

@@ -52,6 +52,41 @@ def test_pipelines_of_any_length(stages):
             assert_same(kernel(np.int32(steps), X), np.stack([horner(steps)] * 2))
 
 
+@pytest.mark.parametrize(("stages", "keep"), [(1, 0), (2, 1), (3, 1), (3, 2)])
+def test_release_keeps_the_latest_slots(stages, keep):
+    """A kept slot is read after the release, which would be a race if it were free. Keeping more would deadlock."""
+
+    @mg.kernel(out_shape=spec((256,), i32), warps=2)
+    def kernel(x, out):
+        ring, group = mg.Ring(ROW, stages=stages), stages - keep
+
+        @mg.role(warps=1)
+        def produce():
+            mg.loop(6)(lambda i: fill(ring, x.at[i]))
+
+        @mg.role(warps=1)
+        def consume():
+            total, late = mg.zeros(256, i32), []
+            for step in range(6):
+                late += ring.acquire()
+                if step % group == group - 1:  # Several slots are then due at once.
+                    while len(late) > keep:
+                        total = total * 3 + late.pop(0)[...]
+                    ring.release(keep=keep)
+            for row in late:
+                total = total * 3 + row[...]
+            out[...] = total
+
+        mg.specialize(produce, consume)
+
+    assert_same(kernel(X), horner(6))
+
+
+def test_keeping_every_slot_is_refused():
+    with refused("leaves none to fill"):
+        compiled(lambda out: mg.Ring(ROW, stages=2).release(keep=2), spec((1,)))  # <-
+
+
 @pytest.mark.parametrize("stages", [1, 2, 3, 4])
 def test_one_group_can_prefetch_for_itself(stages):
     @mg.kernel(out_shape=spec((256,), i32))

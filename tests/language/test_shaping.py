@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import mosaicgpu as mg
 from mosaicgpu import testing
 from mosaicgpu.testing import assert_same
-from tests.support import WARPS, bf16, compiled, examples, f32, i32, op_names, refused, reshapes, run, spec
+from tests.support import WARPS, bf16, coalesced, compiled, examples, f32, i32, op_names, refused, reshapes, run, spec
 
 
 def check(data, shape, ours, numpys=None):
@@ -167,6 +167,18 @@ def test_broadcast_in_dim(dimensions):
     assert_same(run(body, spec(shape, i32), x), jax.lax.broadcast_in_dim(x, shape, dimensions))
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_stack_agrees_with_numpy_and_moves_nothing(axis):
+    def body(x, out):
+        v = x.load(mg.Layout.wgmma())
+        out[...] = mg.stack([v, -v, mg.iota(v.shape, 1)], axis)
+
+    x = np.arange(64 * 16, dtype=np.int32).reshape(64, 16)
+    expected = np.stack([x, -x, x % 16], axis)
+    np.testing.assert_array_equal(run(body, expected, x), expected)
+    assert compiled(body, expected, x).shared_bytes == 0
+
+
 @pytest.mark.parametrize(
     ("compute", "message"),
     [
@@ -184,9 +196,15 @@ def test_broadcast_in_dim(dimensions):
         (lambda v: mg.concatenate(v), "a list of one or more values"),  # <-
         (lambda v: mg.broadcast_in_dim(v, (64, 2, 64), (0,)), "one axis for each"),  # <-
         (lambda v: mg.broadcast_in_dim(v, (64, 2, 64), (0, 1)), "do not broadcast"),  # <-
+        (lambda v: mg.stack([v, v[0]]), "values of one shape"),  # <-
+        (lambda v: mg.stack(v), "takes a list"),  # <-
+        (lambda v: mg.stack([v], 3), "axis 3|Axis 3"),  # <-
+        (lambda v: mg.iota(v.shape), "needs the axis"),  # <-
+        (lambda v: mg.iota(jnp.int32, v.shape, 1), "takes the shape first"),  # <-
+        (lambda v: mg.exp(v, approx="False"), "`approx` must be a Python bool"),  # <-
         (lambda v: v.astype(jnp.int4) + v, "int4 and float32 do not promote"),  # <-
     ],
 )
 def test_misuse_is_refused_at_its_line(compute, message):
     with refused(message):
-        compiled(lambda x, out: compute(x[...]), spec((64, 64)), spec((64, 64)))
+        compiled(lambda x, out: compute(coalesced(x)), spec((64, 64)), spec((64, 64)))

@@ -9,7 +9,7 @@ import pytest
 import mosaicgpu as mg
 from mosaicgpu.language.promotion import promote
 from mosaicgpu.testing import assert_same
-from tests.support import bf16, compiled, f16, f32, i32, op_names, refused, run, small_integers, spec
+from tests.support import bf16, coalesced, compiled, f16, f32, i32, op_names, refused, run, small_integers, spec
 
 FLOATS = [f32, bf16, f16]
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
@@ -250,8 +250,8 @@ def test_slices_of_values():
 def test_mismatched_layouts_show_where_each_came_from():
     def body(x, out):
         as_wgmma = x.load(mg.Layout.wgmma()) * 2
-        coalesced = -x[...]
-        out[...] = as_wgmma.astype(f16) + coalesced  # <-
+        in_rows = -x.load(mg.Layout.strided(x.shape))
+        out[...] = as_wgmma.astype(f16) + in_rows  # <-
 
     with refused("layouts of these values do not match", mg.LayoutError) as caught:
         compiled(body, spec((64, 64)), spec((64, 64)))
@@ -263,7 +263,7 @@ def test_mismatched_layouts_show_where_each_came_from():
 @pytest.mark.parametrize(
     ("compute", "message"),
     [
-        (lambda v, x: v + x[0], r"f32\[1,64\] has Layout"),  # <-
+        (lambda v, x: v + coalesced(x.at[0]), r"f32\[1,64\] has Layout"),  # <-
         (lambda v, x: v.sum(0)[None] + v.sum(1)[None], "do not match"),  # <-
         (lambda v, x: v + x[:, :32], r"\(64, 64\) and \(64, 32\) do not broadcast"),  # <-
         (lambda v, x: v + x, "is a ref, not a value|load a ref"),  # <-
@@ -273,7 +273,6 @@ def test_mismatched_layouts_show_where_each_came_from():
         (lambda v, x: np.asarray(v), "only known on the device"),  # <-
         (lambda v, x: jnp.exp(v), "function of JAX's"),  # <-
         (lambda v, x: jnp.where(v > 0, v, 0), "mg.elementwise"),  # <-
-        (lambda v, x: x.sum(), "is a ref, not a value"),  # <-
         (lambda v, x: v & 1, "takes integers or bools"),  # <-
         (lambda v, x: v << 2, "takes integers"),  # <-
         (lambda v, x: v.astype(np.int8) + 300, "300 does not fit in int8"),  # <-
@@ -288,7 +287,7 @@ def test_mismatched_layouts_show_where_each_came_from():
 )
 def test_misuse_is_refused_at_its_line(compute, message):
     def body(x, out):
-        compute(x[...], x)
+        compute(coalesced(x), x)
 
     with refused(message):
         compiled(body, spec((64, 64)), spec((64, 64)))

@@ -61,7 +61,7 @@ print(numpy.sum(numpy.asarray(call(x))))
 def test_exported_calls_and_jaxs_persistent_cache_serve_new_processes(tmp_path):
     positive = mg.kernel()(lambda x: mg.device_assert(x[...] > 0))
     function = jax.jit(jax.vmap(lambda x: (positive(x), adder(5)(x))[1]))
-    allowed = [jax.export.DisabledSafetyCheck.custom_call("mosaicgpu_launch")]
+    allowed = [mg.ALLOW_EXPORT]
     exported = jax.export.export(function, platforms=["cpu", "cuda"], disabled_checks=allowed)(spec((2, *X.shape)))
     (tmp_path / "call").write_bytes(stored := exported.serialize())
     assert b"'mosaicgpu.Observed'" in stored

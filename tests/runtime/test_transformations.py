@@ -210,7 +210,7 @@ def test_what_has_no_derivative_needs_no_rule():
 
 def test_a_symbolic_shape_is_refused_unless_it_is_mapped():
     def export(function, shape):
-        allowed = [jax.export.DisabledSafetyCheck.custom_call("mosaicgpu_launch")]
+        allowed = [mg.ALLOW_EXPORT]
         x = spec(jax.export.symbolic_shape(shape))
         return jax.export.export(jax.jit(function), disabled_checks=allowed)(x, x)
 

@@ -146,7 +146,7 @@ def test_a_descriptor_made_on_the_device_survives_export():
     def kernel(rows, x, out):
         out[...] = read(Descriptor(x, shape=(rows[...], 32), block_shape=(8, 32)), 0, 0)
 
-    x, checks = np.ones((8, 32), np.int32), [jax.export.DisabledSafetyCheck.custom_call("mosaicgpu_launch")]
+    x, checks = np.ones((8, 32), np.int32), [mg.ALLOW_EXPORT]
     stored = jax.export.export(jax.jit(kernel), disabled_checks=checks)(np.int32(0), x).serialize()
     assert [int(jax.export.deserialize(stored).call(np.int32(rows), x).sum()) for rows in (3, 0, -1)] == [96, 0, 0]
 

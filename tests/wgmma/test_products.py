@@ -7,6 +7,7 @@ from tests.support import (
     ALL_FLAGS,
     EACH_PAIR_OF_FLAGS,
     bf16,
+    coalesced,
     compiled,
     f16,
     f32,
@@ -200,11 +201,11 @@ def tile(rows, cols, dtype=bf16):
         (lambda acc: mg.wgmma.mma(acc, tile(64, 64, np.int8), tile(64, 64, np.int8).T), "i8 and u8 into i32"),  # <-
         (lambda acc: mg.wgmma.mma(acc, tile(64, 64, f32), tile(64, 64, f32)), r"K innermost[\s\S]*\[N,K\]"),  # <-
         (lambda acc: mg.wgmma.mma(acc, tile(64, 64, f32).T, tile(64, 64, f32).T), r"as \[M,K\]"),  # <-
-        (lambda acc: mg.wgmma.mma(acc, tile(64, 64)[...], tile(64, 64)), "wgmma_operand"),  # <-
+        (lambda acc: mg.wgmma.mma(acc, coalesced(tile(64, 64)), tile(64, 64)), "wgmma_operand"),  # <-
         (lambda acc: mg.wgmma.mma(acc, acc.read(), tile(64, 64)), "cannot multiply f32"),  # <-
         (lambda acc: mg.wgmma.mma(acc, tile(64, 64), acc.read().astype(bf16)), "Expected a ref"),  # <-
         (lambda acc: acc.write(acc.read().astype(bf16)), r"astype\(accumulator.dtype\)"),  # <-
-        (lambda acc: acc.write(tile(64, 64, f32)[...]), "is needed here in"),  # <-
+        (lambda acc: acc.write(coalesced(tile(64, 64, f32))), "is needed here in"),  # <-
         (lambda acc: acc[...], r"call its `read\(\)`"),  # <-
         (lambda acc: mg.wgmma.mma(acc.read(), tile(64, 64), tile(64, 64)), "Expected an `mg.wgmma.Acc"),  # <-
         (lambda acc: mg.specialize(mg.role(warps=2)(lambda: mg.wgmma.Accumulator((64, 8)))), "run by 2"),  # <-

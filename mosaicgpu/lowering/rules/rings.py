@@ -103,7 +103,7 @@ def _release(context: Context, op: Op, ring: _Ring) -> None:
 def _held(context: Context, op: Op, ring: _Ring) -> FragmentedArray:
     ahead, behind = ring.acquiring, ring.releasing
     lap = (ahead.parity ^ behind.parity) * op.operands[0].type_as(RingType).stages
-    return from_scalar(context.emitter.value(ahead.slot + lap - behind.slot), op.result.array.dtype)
+    return from_scalar(context.emitter.value(ahead.slot - behind.slot + lap), op.result.array.dtype)
 
 
 @rule(rings.drain)
