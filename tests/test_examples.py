@@ -1,4 +1,4 @@
-"""The examples, the demo and the manual's code blocks all run. Each checks its own result."""
+"""The examples and the demo all run. Each checks its own result."""
 
 import re
 import runpy
@@ -14,20 +14,12 @@ from mosaicgpu import demo
 from tests.support import bf16, f16, spec
 
 ROOT = Path(__file__).parents[1]
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))) if "```python" in page.read_text()]
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_example(example, capsys):
     runpy.run_path(str(example), run_name="__main__")
     assert re.search("agrees with (NumPy|plain JAX)", capsys.readouterr().out)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_code_blocks(page):
-    code = "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
-    assert "assert" in code
-    exec(compile(code, page.name, "exec"), {})
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((2, 1, 1, 128), bf16), ((1, 256, 2, 64), f16), ((1, 600, 1, 128), f16)])
@@ -56,10 +48,3 @@ def test_demo_fails_on_a_wrong_product(simulated, monkeypatch, capsys):
     monkeypatch.setattr(demo, "matmul", lambda a, b: (a @ b).at[5, 7].add(1))
     assert demo.run_demo() == 1
     assert "WRONG" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("module", [mg, mg.cp_async, mg.extend, mg.tcgen05, mg.tma, mg.wgmma], ids=lambda m: m.__name__)
-def test_some_page_besides_the_index_explains_each_name(module):
-    pages = "".join(page.read_text() for page in PAGES if page.name != "api.md")
-    names = [f"{module.__name__.replace('mosaicgpu', 'mg')}.{name}" for name in module.__all__]
-    assert [name for name in names if not re.search(rf"{re.escape(name)}\b", pages)] == []

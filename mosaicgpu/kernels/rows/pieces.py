@@ -96,7 +96,7 @@ def rows_inside(plan: Plan, array: mg.Ref, first: mg.Value) -> mg.Value | None:
     if not array.shape[0] % plan.rows:
         return None
     shape = plan.rows, 1, 1
-    return mg.iota(shape, dtype=first.dtype, layout=tile_layout(plan).fit(shape)) < array.shape[0] - first
+    return mg.iota(shape, 0, first.dtype, layout=tile_layout(plan).fit(shape)) < array.shape[0] - first
 
 
 def pieces_of(plan: Plan, length: int, row: mg.Value, part: mg.Value) -> list[Piece]:
