@@ -147,6 +147,12 @@ class Op:
         return self.kind.pure and self.attributes.get("pure", True)
 
     @property
+    def keeps_registers(self) -> bool:
+        """Whether its results may be in the very registers of its operands."""
+        keeps = self.kind.keeps_registers
+        return keeps(self) if callable(keeps) else keeps
+
+    @property
     def scope(self) -> Scope:
         return self.parent.scope
 
@@ -189,6 +195,7 @@ class OpKind:
     check: Callable[..., Type | Iterable[Type] | None]
     pure: bool
     feature: str | None  # What the target must have.
+    keeps_registers: bool | Callable[[Op], bool]
     list_effects: Callable[[Op], Iterable[Effect]] = lambda op: ()
     record_facts: Callable[[Op], None] = lambda op: None
     open_region: Callable[..., Region] | None = None
@@ -217,13 +224,15 @@ class OpKind:
 OP_KINDS: dict[str, OpKind] = {}
 
 
-def define(name: str, *, pure: bool = False, feature: str | None = None) -> Callable[[Callable[..., Any]], OpKind]:
+def define(
+    name: str, *, pure: bool = False, feature: str | None = None, keeps_registers: bool | Callable[[Op], bool] = False
+) -> Callable[[Callable[..., Any]], OpKind]:
     """Decorates an op's check, and gives its kind."""
 
     def register(check: Callable[..., Any]) -> OpKind:
         if name in OP_KINDS:
             raise KernelError(f"An op called {name} exists already.")
-        OP_KINDS[name] = OpKind(name, check, pure, feature)
+        OP_KINDS[name] = OpKind(name, check, pure, feature, keeps_registers)
         return OP_KINDS[name]
 
     return register

@@ -214,3 +214,48 @@ def test_pipelines_of_operands_in_registers(trip):
 def test_an_operand_that_the_next_trip_would_overwrite_is_refused(trip):
     with refused(r"overwrites an earlier trip's operand[\s\S]*wait\(0\)"):
         compiled(*pipeline_from_registers(trip, 4))
+
+
+def changed_after_the_wait(change, loaded, dtype, result):
+    def body(a, b, out):
+        tile, acc = staged(b), mg.wgmma.Accumulator((64, 64), result)
+
+        @mg.loop(4)
+        def _(i):
+            v = a.at[i].load(mg.Layout.wgmma_operand(dtype))  # <-
+            mg.wgmma.wait(0)
+            mg.wgmma.mma(acc, change(v), tile.T)
+
+        mg.wgmma.wait(0)
+        out[...] = acc.read()
+
+    a, b = abs(small_integers((4, 64, 32), loaded)), abs(small_integers((64, 32), f32, 1)).astype(dtype)
+    return body, spec((64, 64), result), a, b
+
+
+@pytest.mark.parametrize(
+    ("change", "types"),
+    [
+        (lambda v: v.bitcast(np.uint8), (np.int8, np.uint8, i32)),
+        (lambda v: v.astype(np.uint8), (np.int8, np.uint8, i32)),
+        (lambda v: v.astype(np.int64).astype(i32).bitcast(f32), (np.uint32, f32, f32)),
+        (lambda v: v[..., None].max(axis=2), (bf16, bf16, f32)),
+    ],
+    ids=["bitcast", "equal widths", "low word", "reduction of one element"],
+)
+def test_an_operand_that_is_only_renamed_after_the_wait_is_refused(change, types):
+    with refused("overwrites an earlier trip's operand"):
+        compiled(*changed_after_the_wait(change, *types))
+
+
+@pytest.mark.parametrize(
+    ("change", "types"),
+    [
+        (lambda v: v.astype(bf16), (f32, bf16, f32)),
+        (lambda v: v.astype(np.uint8, saturate=True), (np.int8, np.uint8, i32)),
+    ],
+    ids=["rounded", "clamped"],
+)
+def test_an_operand_that_is_converted_after_the_wait_has_registers_of_its_own(change, types):
+    body, out, a, b = changed_after_the_wait(change, *types)
+    assert_same(run(body, out, a, b) + 0, product(a.sum(axis=0), b.T, out.dtype))

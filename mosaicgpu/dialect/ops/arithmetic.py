@@ -87,13 +87,20 @@ def math_(scope: Scope, *operands: Value, function: str, approx: bool = False) -
     return common
 
 
-@define("mg.cast", pure=True)
+def _keeps_bits(op: Op) -> bool:
+    """Between integers a cast only renames, unless it clamps them or packs another number of them in a word."""
+    old, new = op.operands[0].array.dtype, op["dtype"]
+    packed_alike = min(bit_width(old), 32) == min(bit_width(new), 32)
+    return is_integer(old) and is_integer(new) and packed_alike and (old == new or not op["saturate"])
+
+
+@define("mg.cast", pure=True, keeps_registers=_keeps_bits)
 def cast(scope: Scope, value: Value, *, dtype: DType, saturate: bool = False) -> ArrayType:
     """With `saturate`, what lies beyond the range of `dtype`, infinities too, becomes its nearest finite value."""
     return replace(value.array, dtype=dtype)
 
 
-@define("mg.bitcast", pure=True)
+@define("mg.bitcast", pure=True, keeps_registers=True)
 def bitcast(scope: Scope, value: Value, *, dtype: DType) -> ArrayType:
     """To a narrower type it adds a last axis, and to a wider one it takes that away. Low bits come first."""
     source = value.array

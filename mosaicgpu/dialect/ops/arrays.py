@@ -29,7 +29,7 @@ def iota(scope: Scope, *, shape: tuple[int, ...], dtype: DType, axis: int, layou
     return array_type(shape, dtype, layout, scope.warps)
 
 
-@define("mg.broadcast", pure=True)
+@define("mg.broadcast", pure=True, keeps_registers=True)
 def broadcast(scope: Scope, value: Value, *, shape: tuple[int, ...], layout: Layout) -> ArrayType:
     """Stretches a scalar, or axes of extent 1. No data moves, so the operand must already be where it is needed."""
     source, result = value.array, array_type(shape, value.array.dtype, layout, scope.warps)
@@ -41,7 +41,7 @@ def broadcast(scope: Scope, value: Value, *, shape: tuple[int, ...], layout: Lay
     return result
 
 
-@define("mg.expand", pure=True)
+@define("mg.expand", pure=True, keeps_registers=True)
 def expand(scope: Scope, value: Value, *, axes: tuple[int, ...]) -> ArrayType:
     source = value.array
     if axes != normalize_axes(axes, len(source.shape) + len(axes)):
@@ -49,7 +49,7 @@ def expand(scope: Scope, value: Value, *, axes: tuple[int, ...]) -> ArrayType:
     return ArrayType(insert_axes(source.shape, axes, 1), source.dtype, source.layout.expand(axes))
 
 
-@define("mg.transpose", pure=True)
+@define("mg.transpose", pure=True, keeps_registers=True)
 def transpose(scope: Scope, value: Value, *, axes: tuple[int, ...]) -> ArrayType:
     source = value.array
     if sorted(axes) != list(range(len(source.shape))):
@@ -57,7 +57,7 @@ def transpose(scope: Scope, value: Value, *, axes: tuple[int, ...]) -> ArrayType
     return ArrayType(tuple(source.shape[d] for d in axes), source.dtype, source.layout.transpose(*axes))
 
 
-@define("mg.reshape", pure=True)
+@define("mg.reshape", pure=True, keeps_registers=True)
 def reshape(scope: Scope, value: Value, *, shape: tuple[int, ...], layout: Layout) -> ArrayType:
     if math.prod(shape) != math.prod(value.array.shape):
         raise KernelError(f"{value.type} does not have the elements of the shape {shape}.")
@@ -69,7 +69,7 @@ def reshapes_in_place(op: Op) -> bool:
     return reshaped(source.layout, source.shape, result.shape) == result.layout
 
 
-@define("mg.slice", pure=True)
+@define("mg.slice", pure=True, keeps_registers=True)
 def slice_(
     scope: Scope, value: Value, *, starts: tuple[int, ...], sizes: tuple[int, ...], steps: tuple[int, ...]
 ) -> ArrayType:
@@ -90,7 +90,7 @@ def slice_move(op: Op) -> WarpMove | None:
     return plan_warp_move(source.layout, source.shape, result.layout, result.shape, op["starts"])
 
 
-@define("mg.concatenate", pure=True)
+@define("mg.concatenate", pure=True, keeps_registers=True)
 def concatenate(scope: Scope, first: Value, *others: Value, axis: int, layout: Layout) -> ArrayType:
     return array_type(joined_shape([first, *others], axis), first.array.dtype, layout, scope.warps)
 
@@ -112,7 +112,7 @@ def concatenates_in_place(op: Op) -> bool:
     return all(operand.array.layout == op.result.array.layout for operand in op.operands)
 
 
-@define("mg.to_layout", pure=True)
+@define("mg.to_layout", pure=True, keeps_registers=True)
 def to_layout(scope: Scope, value: Value, *, layout: Layout, at_most: str = COSTS[-1]) -> ArrayType:
     source, result = value.array, array_type(value.array.shape, value.array.dtype, layout, scope.warps)
     check_choice("at_most", at_most, COSTS)

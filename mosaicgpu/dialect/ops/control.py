@@ -109,7 +109,7 @@ for _kind in (if_, switch):
     _kind.regions(lambda parent, position, location, selector: nested_region(parent))
 
 
-@define("mg.optimization_barrier")
+@define("mg.optimization_barrier", keeps_registers=True)
 def optimization_barrier(scope: Scope, *values: Value) -> list[Type]:
     """Gives its operands back, with nothing known of them."""
     return [value.array for value in values]

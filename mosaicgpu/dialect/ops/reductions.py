@@ -14,7 +14,11 @@ from mosaicgpu.layouts.axes import normalize_axes
 from mosaicgpu.layouts.reduction import plan_reduction, reduced_shape
 
 
-@define("mg.reduce", pure=True)
+def _combines_nothing(op: Op) -> bool:
+    return all(op.operands[0].array.shape[axis] == 1 for axis in op["axes"])
+
+
+@define("mg.reduce", pure=True, keeps_registers=_combines_nothing)
 def reduce(
     scope: Scope, first: Value, *others: Value, axes: tuple[int, ...], regions: tuple[Region]
 ) -> list[ArrayType]:

@@ -6,16 +6,10 @@ import functools
 from typing import NamedTuple
 
 from mosaicgpu.dialect.ir import Kernel, Op, Value
-from mosaicgpu.dialect.ops import arithmetic, arrays, control, wgmma
+from mosaicgpu.dialect.ops import wgmma
 from mosaicgpu.dialect.passes.dataflow import ForwardFlow
 from mosaicgpu.dialect.types import ArrayType
 from mosaicgpu.errors import KernelError
-
-# The result of each may be in the very registers of its operands.
-_RENAMES = (
-    *(arrays.broadcast, arrays.expand, arrays.transpose, arrays.reshape, arrays.slice_, arrays.concatenate),
-    *(arrays.to_layout, arithmetic.bitcast, control.optimization_barrier),
-)
 
 
 class _InFlight(NamedTuple):
@@ -64,7 +58,7 @@ def _sources_of_a(mma: Op) -> set[Value]:
         value = pending.pop()
         if isinstance(value.type, ArrayType) and value.type.shape and value not in sources:
             sources.add(value)
-            if value.op is not None and (value.op.kind in _RENAMES or (value.op.regions and not value.op.pure)):
+            if value.op is not None and (value.op.keeps_registers or (value.op.regions and not value.op.pure)):
                 pending += [*value.op.operands, *(v for region in value.op.regions for v in region.yields)]
     return {value for value in sources if value.region.scope.depth}
 
