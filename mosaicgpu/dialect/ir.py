@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mosaicgpu.dialect.batch import Batch
+from mosaicgpu.dialect.splitting import UNSTATED, Dimension, Duty, Splitting
 from mosaicgpu.dialect.types import ArrayType, RefType, Type
 from mosaicgpu.errors import KernelError, Location
 from mosaicgpu.targets import Target
@@ -199,6 +200,7 @@ class OpKind:
     list_effects: Callable[[Op], Iterable[Effect]] = lambda op: ()
     record_facts: Callable[[Op], None] = lambda op: None
     open_region: Callable[..., Region] | None = None
+    splitting: Splitting = UNSTATED
 
     @property
     def defaults(self) -> Mapping[str, Any]:
@@ -216,6 +218,19 @@ class OpKind:
     def facts(self, function: Callable[[Op], None]) -> None:
         """Decorates the function that notes on a new op's results what is known of them before the kernel runs."""
         self.record_facts = function
+
+    def splits(
+        self,
+        dimensions: Callable[[Op], Iterable[Dimension]] = lambda op: (),
+        *,
+        duty: Duty | None = None,
+        obstacle: str = "needs all of that axis at once",
+        never_whole: Callable[[Op], str | None] = lambda op: None,
+    ) -> None:
+        """Says along which dimensions the op falls into parts, and who runs it if it is whole. It can decorate the
+        function that gives them. An op that never says is refused in a role with groups."""
+        assert duty or self.pure, f"{self.name} is not pure, so it must say whether one group or each runs it"
+        self.splitting = Splitting(dimensions, duty or Duty.EACH, obstacle, never_whole)
 
     def __repr__(self) -> str:
         return self.name

@@ -9,7 +9,7 @@ import pytest
 import mosaicgpu as mg
 from mosaicgpu.dialect.ir import OP_KINDS
 from mosaicgpu.dialect.passes.partition.parts import buffer_part
-from mosaicgpu.dialect.passes.partition.rules import RULES
+from mosaicgpu.dialect.splitting import UNSTATED
 from mosaicgpu.testing import assert_same
 from mosaicgpu.tools.opt import optimize
 from tests.partition.support import A, B, C, after_product, meetings, multiplied, ops, role_bodies, run_and_parse
@@ -18,8 +18,9 @@ from tests.support import f16, f32, fetch, i32, product, run, send, small_intege
 ORDER = np.random.default_rng(0).permutation(128).astype(np.int32)
 
 
-def test_every_op_has_a_rule():
-    assert set(OP_KINDS.values()) - set(RULES) == set()
+def test_every_op_says_how_it_splits():
+    """Those of tensor memory are meant to be refused."""
+    assert [kind for kind in OP_KINDS.values() if kind.splitting is UNSTATED and kind.feature != "tcgen05"] == []
 
 
 def test_causal_attention():

@@ -3,6 +3,8 @@
 import pytest
 
 import mosaicgpu as mg
+from mosaicgpu.dialect import ir
+from mosaicgpu.language.tracing import emit
 from tests.partition.support import A, B, after_product, multiplied
 from tests.support import compiled, f16, f32, refused, spec, staged
 
@@ -144,6 +146,15 @@ def test_tensor_memory():
 
     with refused("mg.tcgen05.store has no known way"):
         compiled(body, spec((128, 32)), A, B, warps=8, arch="sm_100a")
+
+
+def test_an_op_that_says_nothing_of_its_parts(monkeypatch):
+    monkeypatch.setattr(ir, "OP_KINDS", {})
+    new = ir.define("mg.new")(lambda scope: None)
+    with refused("this mg.new has no known way to fall into parts"):
+        attempt(lambda c, out: emit(new))  # <-
+    with pytest.raises(AssertionError, match="must say whether one group or each runs it"):
+        new.splits()
 
 
 def test_a_commit_on_a_barrier_whose_count_grows():

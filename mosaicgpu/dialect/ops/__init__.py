@@ -1,4 +1,4 @@
-"""Every op, filed by family. Each states its checks, what is known of its results, and its effects."""
+"""Every op, filed by family. Each states its checks, what is known of its results, its effects, and how it splits."""
 
 from mosaicgpu.dialect.ops import (
     access,

@@ -23,6 +23,7 @@ from mosaicgpu.dialect.ops.checks import (
     check_writable,
     common_type,
 )
+from mosaicgpu.dialect.splitting import Dimension, Duty, shape_of
 from mosaicgpu.dialect.types import ArrayType, Space, array_type
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BOOL, DType, bit_width, describe, is_float, is_integer, is_storage_only
@@ -239,3 +240,28 @@ def _(op: Op) -> Iterator[Effect]:
         yield Scratch(arrays.exchange_for(moved.array, moved.array.layout).nbytes)
     elif holds_group(op):
         yield Sync()
+
+
+def moved_axes(op: Op, first_index: int = 1) -> Iterator[Dimension]:
+    """Each axis of what moves comes from the ref, or else from the index arrays."""
+    indexed, rank = op["indexed"], len(shape_of(op.operands[0]))
+    indices = range(first_index, first_index + len(indexed))
+    moved = len(shape_of(op.operands[first_index])) if indexed else rank
+    picked = range(indexed[0], moved - (rank - 1 - indexed[-1])) if indexed else range(0)
+    for axis in range(moved):
+        axes = [axis if shape_of(operand) else None for operand in op.operands]
+        if axis in picked:
+            axes[0] = None
+        else:
+            axes[0] = axis if axis < picked.start else axis + rank - moved
+            axes[indices.start : indices.stop] = [None] * len(indices)
+        yield Dimension(tuple(axes), (axis,) * len(op.results))
+
+
+def _fetches(op: Op) -> str | None:
+    return "must act once, yet every group needs what it gives" if op.results else None
+
+
+load.splits(moved_axes)
+store.splits(moved_axes, duty=Duty.FIRST)
+atomic.splits(moved_axes, duty=Duty.FIRST, never_whole=_fetches)

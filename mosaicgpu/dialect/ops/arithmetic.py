@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from mosaicgpu.dialect.affine import Affine, affine_of, note_affine, unknown
 from mosaicgpu.dialect.ir import Op, OpKind, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_index, common_type
+from mosaicgpu.dialect.splitting import Dimension, Duty, aligned, shape_of
 from mosaicgpu.dialect.types import ArrayType, array_type, scalar_type
 from mosaicgpu.dtypes import BOOL, F32, DType, bit_width, integer_range, is_float, is_integer, is_storage_only
 from mosaicgpu.errors import KernelError, LayoutError
@@ -42,7 +43,9 @@ def _elementwise(name: str, arity: int, domain: str, result: DType | None = None
             raise KernelError(f"`{name}` takes {domain}, but got {common}.", hint="convert it with `.astype`.")
         return common if result is None else replace(common, dtype=result)
 
-    return define(f"mg.{name}", pure=True)(check)
+    kind = define(f"mg.{name}", pure=True)(check)
+    kind.splits(aligned)
+    return kind
 
 
 negative = _elementwise("negative", 1, "numbers")
@@ -135,6 +138,17 @@ def multiple_of(scope: Scope, value: Value, *, multiple: int) -> ArrayType:
     if known.constant % math.gcd(known.step, multiple):
         raise KernelError(f"This value is never a multiple of {multiple}.")
     return value.array
+
+
+def _common_axes(op: Op) -> Iterator[Dimension]:
+    return aligned(op, range(min(len(shape_of(op.operands[0])), len(shape_of(op.result)))))
+
+
+for _kind in (select, math_, cast):
+    _kind.splits(aligned)
+bitcast.splits(_common_axes, obstacle="joins the elements along that axis")
+constant.splits(duty=Duty.EACH)
+multiple_of.splits(duty=Duty.EACH)
 
 
 def _integer_facts(*kinds: OpKind) -> Callable[[Callable[..., Affine | int]], None]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from mosaicgpu.dialect.effects import Effect, Scratch
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_choice
+from mosaicgpu.dialect.splitting import MERGES, Dimension, aligned, reshaped_axes, shape_of, through, transposed_axes
 from mosaicgpu.dialect.types import ArrayType, array_type
 from mosaicgpu.dtypes import U8, DType, bit_width, describe, is_integer, is_storage_only
 from mosaicgpu.errors import KernelError, LayoutError
@@ -155,3 +156,33 @@ def _(op: Op) -> Iterator[Effect]:
     source, layout = op.operands[0].array, op.result.array.layout
     if conversion_move(source, layout) is None:
         yield Scratch(exchange_for(source, layout).nbytes)
+
+
+@broadcast.splits
+def _(op: Op) -> Iterator[Dimension]:
+    source = shape_of(op.operands[0])
+    for axis, extent in enumerate(op["shape"]):
+        yield through(op, axis if source and source[axis] == extent else None, axis)
+
+
+@expand.splits
+def _(op: Op) -> Iterator[Dimension]:
+    kept = (axis for axis in range(len(shape_of(op.result))) if axis not in op["axes"])
+    return (through(op, source, axis) for source, axis in enumerate(kept))
+
+
+def _unsliced_axes(op: Op) -> Iterator[Dimension]:
+    spans = zip(op["sizes"], op["steps"], shape_of(op.operands[0]), strict=True)
+    return aligned(op, (axis for axis, (size, step, extent) in enumerate(spans) if (size, step) == (extent, 1)))
+
+
+def _unjoined_axes(op: Op) -> Iterator[Dimension]:
+    return aligned(op, (axis for axis in range(len(shape_of(op.result))) if axis != op["axis"]))
+
+
+iota.splits(aligned)
+to_layout.splits(aligned)
+transpose.splits(transposed_axes)
+reshape.splits(reshaped_axes, obstacle=MERGES)
+slice_.splits(_unsliced_axes, obstacle="picks elements along that axis, which would move them between groups")
+concatenate.splits(_unjoined_axes, obstacle="joins along that axis, which would move elements between groups")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from mosaicgpu.dialect.effects import Advance, Effect, Observe, Publish, Sync
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_index, check_range
+from mosaicgpu.dialect.splitting import Duty
 from mosaicgpu.dialect.types import BarrierKind, BarrierType
 from mosaicgpu.errors import KernelError
 
@@ -128,6 +129,12 @@ arrive.effects(lambda op: [Publish(), Advance(declaration_of(op.operands[0]))])
 wait.effects(lambda op: [Observe(declaration_of(op.operands[0]))])
 named_arrive.effects(lambda op: [Publish(by_warp=True)])
 named_wait.effects(lambda op: [Publish(by_warp=True), Sync()])
+
+for _kind in (barrier, named_barrier):
+    _kind.splits(duty=Duty.BLOCK)
+for _kind in (index, arrive, wait, named_arrive, named_wait):
+    _kind.splits(duty=Duty.EACH)
+expect.splits(duty=Duty.FIRST)  # The parts of a copy have the bytes of the whole.
 
 
 def copy_arrival(barrier: Value) -> Iterator[Effect]:

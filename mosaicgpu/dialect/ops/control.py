@@ -8,6 +8,7 @@ from dataclasses import replace
 from mosaicgpu.dialect.affine import Affine, Symbol, affine_of
 from mosaicgpu.dialect.ir import Region, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_condition, check_index, layout_mismatch
+from mosaicgpu.dialect.splitting import Duty
 from mosaicgpu.dialect.types import Type
 from mosaicgpu.errors import KernelError, Location
 from mosaicgpu.integers import ceil_div
@@ -113,3 +114,9 @@ for _kind in (if_, switch):
 def optimization_barrier(scope: Scope, *values: Value) -> list[Type]:
     """Gives its operands back, with nothing known of them."""
     return [value.array for value in values]
+
+
+# These only pass values on, each of which has dimensions of its own.
+CARRYING = (for_, while_, if_, switch, optimization_barrier)
+for _kind in CARRYING:
+    _kind.splits(duty=Duty.EACH)

@@ -9,6 +9,7 @@ from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops import access
 from mosaicgpu.dialect.ops.barriers import check_kind, copy_arrival
 from mosaicgpu.dialect.ops.checks import check_pair, check_pending, check_reachable, check_space
+from mosaicgpu.dialect.splitting import Duty
 from mosaicgpu.dialect.types import ArrayType, BarrierKind, BarrierType, Space
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.errors import KernelError, LayoutError
@@ -94,3 +95,7 @@ def wait(scope: Scope, *, pending: int) -> None:
 
 commit.effects(lambda op: [Commit(Unit.CP_ASYNC)])
 wait.effects(lambda op: [Retire(Unit.CP_ASYNC, op["pending"])])
+
+load.splits(lambda op: access.moved_axes(op, first_index=2), duty=Duty.FIRST)
+commit.splits(duty=Duty.EACH)
+wait.splits(duty=Duty.EACH)

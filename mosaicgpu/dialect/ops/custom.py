@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mosaicgpu.dialect.ir import Scope, Value, define
+from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import common_type
+from mosaicgpu.dialect.splitting import OPAQUE, aligned
 from mosaicgpu.dialect.types import ArrayType, array_type, scalar_type
 from mosaicgpu.dtypes import BOOL, DType, bit_width
 from mosaicgpu.errors import KernelError, LayoutError
@@ -18,6 +19,8 @@ from mosaicgpu.layouts.register import register_count
 MAX_PTX_BYTES = 65536
 MAX_PTX_OPERANDS = 256
 PTX_OPERAND = re.compile(r"\$(\d+)")
+
+_IMPURE = "is not pure, and nothing says whether its effects are for one group or for each"
 
 
 @dataclass(frozen=True)
@@ -78,3 +81,11 @@ def custom(
     if pure and not results:
         raise KernelError("A pure op with no results would be dropped.", hint="pass `pure=False`.")
     return [array_type(result.shape, result.dtype, result.layout, scope.warps) for result in results]
+
+
+def _is_impure(op: Op) -> str | None:
+    return None if op.pure else _IMPURE
+
+
+inline_ptx.splits(lambda op: aligned(op) if op.pure else (), obstacle=_IMPURE, never_whole=_is_impure)
+custom.splits(obstacle=OPAQUE, never_whole=_is_impure)

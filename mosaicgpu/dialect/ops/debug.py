@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from mosaicgpu.dialect.ir import Kernel, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import common_type
+from mosaicgpu.dialect.splitting import Duty, aligned
 from mosaicgpu.dtypes import BOOL, F32, DType, is_float, is_signed
 from mosaicgpu.errors import KernelError
 
@@ -76,6 +77,10 @@ def assert_(scope: Scope, condition: Value, *, message: str) -> None:
     check_text(message)
     if condition.array.dtype != BOOL:
         raise KernelError(f"An assertion needs bools, but this is {condition.type}.", hint="compare it with something.")
+
+
+print_.splits(duty=Duty.FIRST, obstacle="shows each element's index, which a part does not know")
+assert_.splits(aligned, duty=Duty.FIRST)
 
 
 def is_observable(kernel: Kernel) -> bool:

@@ -10,6 +10,7 @@ from mosaicgpu.dialect.affine import Affine
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_index, check_space, check_swizzle
 from mosaicgpu.dialect.ops.memory import shared_type, start_forms
+from mosaicgpu.dialect.splitting import through
 from mosaicgpu.dialect.types import RefType, Space
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BF16, F16, F32, DType, bit_width
@@ -130,6 +131,9 @@ def descriptor(
 def _(op: Op) -> None:
     # Its strides may lead anywhere in the array.
     op.result.window = replace(window_of(op.result), within=window_of(window_of(op.operands[0]).buffer))
+
+
+descriptor.splits(lambda op: (through(op, None, axis) for axis in range(len(op["shape"]))))
 
 
 def is_made_on_device(op: Op) -> bool:

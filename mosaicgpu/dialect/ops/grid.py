@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mosaicgpu.dialect.affine import Affine, Symbol, note_affine
 from mosaicgpu.dialect.ir import Op, Scope, define
+from mosaicgpu.dialect.splitting import Duty
 from mosaicgpu.dialect.types import ArrayType, scalar_type
 from mosaicgpu.dtypes import I32
 from mosaicgpu.errors import KernelError
@@ -35,3 +36,4 @@ def _record_place(op: Op) -> None:
 
 for _kind in (block_index, cluster_index, index_in_cluster):
     _kind.facts(_record_place)
+    _kind.splits(duty=Duty.EACH)

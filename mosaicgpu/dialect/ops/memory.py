@@ -10,6 +10,16 @@ from typing import TypeVar
 from mosaicgpu.dialect.affine import Affine, affine_of
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_index, check_inside, check_reachable, check_space
+from mosaicgpu.dialect.splitting import (
+    MERGES,
+    Dimension,
+    Duty,
+    aligned,
+    is_descriptor,
+    reshaped_axes,
+    through,
+    transposed_axes,
+)
 from mosaicgpu.dialect.types import RefType, Space, argument_type
 from mosaicgpu.dialect.windows import overrun, window_of
 from mosaicgpu.dtypes import DType, bit_width, byte_count, describe
@@ -111,6 +121,16 @@ def _(op: Op) -> None:
     op.result.window = replace(parent, starts=tuple(starts), sizes=tuple(sizes), axes=axes)
 
 
+@slice_.splits
+def _(op: Op) -> Iterator[Dimension]:
+    """A window on less than a whole axis leaves the ref whole: each part is a narrower window on it."""
+    ref = op.operands[0]
+    kept = (axis for axis, size in enumerate(op["sizes"]) if size is not None)
+    for new, old in enumerate(kept):
+        covers = (op["starts"][old], op["sizes"][old]) == (0, ref.ref.shape[old])
+        yield through(op, old if covers or is_descriptor(ref) else None, new)
+
+
 @define("mg.ref.transpose", pure=True)
 def transpose(scope: Scope, ref: Value, *, axes: tuple[int, ...]) -> RefType:
     if sorted(axes) != list(range(len(ref.ref.shape))):
@@ -170,3 +190,10 @@ def _start_frame(op: Op) -> None:
 
 for _kind in (reshape, bitcast, reinterpret):
     _kind.facts(_start_frame)
+
+smem.splits(duty=Duty.BLOCK)
+workspace.splits(duty=Duty.BLOCK)
+transpose.splits(transposed_axes)
+reshape.splits(reshaped_axes, obstacle=MERGES)
+bitcast.splits(aligned)
+reinterpret.splits(duty=Duty.EACH)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mosaicgpu.dialect.ir import Scope, Value, define
 from mosaicgpu.dialect.ops.checks import layout_origin
+from mosaicgpu.dialect.splitting import SUMS, Dimension
 from mosaicgpu.dialect.types import ArrayType
 from mosaicgpu.dtypes import BF16, F16, F32, DType, describe
 from mosaicgpu.errors import KernelError, LayoutError
@@ -37,3 +38,6 @@ def mma(scope: Scope, a: Value, b: Value, c: Value) -> ArrayType:
                 hint=f"pass a ref, or convert it with `.to_layout(mg.Layout.mma_{side}(warps))`.",
             )
     return c.array
+
+
+mma.splits(lambda op: [Dimension((0, None, 0), (0,)), Dimension((None, 1, 1), (1,))], obstacle=SUMS)

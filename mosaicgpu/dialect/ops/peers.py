@@ -10,6 +10,7 @@ from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.barriers import check_kind, declaration_of
 from mosaicgpu.dialect.ops.checks import check_range, check_space
 from mosaicgpu.dialect.ops.tcgen05 import commit
+from mosaicgpu.dialect.splitting import aligned
 from mosaicgpu.dialect.types import BarrierKind, BarrierType, RefType, Space, Type
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.errors import KernelError
@@ -35,6 +36,9 @@ def peer(scope: Scope, own: Value, *place: Value) -> Type:
 def _(op: Op) -> None:
     # The block may be this one, so its memory counts as this one's own.
     op.result.name, op.result.window = op.operands[0].name, window_of(op.operands[0])
+
+
+peer.splits(aligned)
 
 
 def is_remote(value: Value) -> bool:

@@ -11,6 +11,7 @@ import math
 
 from mosaicgpu.dialect.ir import Op, Region, Scope, define
 from mosaicgpu.dialect.ops.debug import check_text
+from mosaicgpu.dialect.splitting import Duty
 from mosaicgpu.errors import KernelError
 
 STAMP_WORDS = 6
@@ -34,6 +35,10 @@ def mark(scope: Scope, *, region: str, enters: bool) -> None:
 @define("mg.profile.finish")
 def finish(scope: Scope) -> None:
     """Closes the group's log."""
+
+
+for _kind in (start, mark, finish):
+    _kind.splits(duty=Duty.EACH)
 
 
 def log_shape(op: Op) -> tuple[int, int, int]:

@@ -8,6 +8,7 @@ from mosaicgpu.dialect.effects import Effect, Scratch
 from mosaicgpu.dialect.ir import Op, Region, Scope, Value, define
 from mosaicgpu.dialect.ops import arrays, control, custom
 from mosaicgpu.dialect.ops.checks import common_type
+from mosaicgpu.dialect.splitting import Dimension, shape_of
 from mosaicgpu.dialect.types import ArrayType, scalar_type
 from mosaicgpu.errors import KernelError, Location
 from mosaicgpu.layouts.axes import normalize_axes
@@ -64,3 +65,11 @@ def _(op: Op) -> Iterator[Effect]:
     for operand in op.operands:
         if parts := partial_results(operand.array, op["axes"]):
             yield Scratch(arrays.exchange_for(parts, plan_reduction(operand.array.layout, op["axes"]).gathered).nbytes)
+
+
+def _kept_axes(op: Op) -> Iterator[Dimension]:
+    kept = (axis for axis in range(len(shape_of(op.operands[0]))) if axis not in op["axes"])
+    return (Dimension((old,) * len(op.operands), (new,) * len(op.results)) for new, old in enumerate(kept))
+
+
+reduce.splits(_kept_axes, obstacle="combines the elements along that axis, which lie in different groups")

@@ -6,6 +6,7 @@ from mosaicgpu.dialect.builder import check_feature
 from mosaicgpu.dialect.effects import Publish, Renew
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.memory import shared_type, tensor_type
+from mosaicgpu.dialect.splitting import Duty
 from mosaicgpu.dialect.types import BarrierKind, BarrierType, RefType, RingType, Space, Type
 from mosaicgpu.errors import KernelError
 from mosaicgpu.layouts import Buffer, TensorBuffer
@@ -76,3 +77,7 @@ for _kind in (produce, acquire):
     _kind.effects(lambda op: map(Renew, op.results))
 for _kind in (commit, release):
     _kind.effects(lambda op: [Publish(by_warp=True)])
+
+ring.splits(duty=Duty.BLOCK)
+for _kind in (produce, commit, acquire, release, drain):
+    _kind.splits(duty=Duty.EACH)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from mosaicgpu.dialect.affine import Affine, Symbol
 from mosaicgpu.dialect.effects import Publish
 from mosaicgpu.dialect.ir import Kernel, Launch, Op, Region, Role, Scope, define
+from mosaicgpu.dialect.splitting import Duty
 from mosaicgpu.dialect.types import scalar_type
 from mosaicgpu.dtypes import I32
 from mosaicgpu.errors import KernelError, Location, ResourceError
@@ -96,6 +97,7 @@ def _(parent: Region, position: int, location: Location | None, *, roles: tuple[
 
 
 specialize.effects(lambda op: [Publish()])
+specialize.splits(duty=Duty.EACH)
 
 
 def ops_by_group(kernel: Kernel) -> Iterator[tuple[Op, Region, Op | None]]:

@@ -1,6 +1,7 @@
 """Blackwell's asynchronous tensor cores. One thread of the group issues each product, copy and commit.
 
 A `collective` op is one for both blocks of a pair, whose ranks differ in the lowest bit. The even block issues it.
+None falls into parts, since one thread issues it for all rows.
 """
 
 from __future__ import annotations

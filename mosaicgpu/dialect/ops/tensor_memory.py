@@ -1,4 +1,7 @@
-"""Buffers in Blackwell's tensor memory, and the loads and stores between them and registers."""
+"""Buffers in Blackwell's tensor memory, and the loads and stores between them and registers.
+
+None falls into parts, since a warp reaches only its own quarter of the lanes.
+"""
 
 from __future__ import annotations
 

@@ -26,6 +26,7 @@ from mosaicgpu.dialect.ops.checks import (
 from mosaicgpu.dialect.ops.copies import Copy, check_global_end, plan_bulk_copy, plan_copy, plan_prefetch
 from mosaicgpu.dialect.ops.descriptors import descriptor, is_made_on_device, tensor_of
 from mosaicgpu.dialect.ops.peers import multicast_blocks
+from mosaicgpu.dialect.splitting import Duty, aligned
 from mosaicgpu.dialect.types import BarrierKind, Space
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BF16, F16, F32, I32, I64, U32, U64
@@ -198,6 +199,11 @@ def store_wait(scope: Scope, *, pending: int, reads_only: bool) -> None:
 
 commit.effects(lambda op: [Commit(Unit.TMA_STORE)])
 store_wait.effects(lambda op: [Retire(Unit.TMA_STORE, op["pending"], op["reads_only"])])
+
+for _kind in (load, store, prefetch):
+    _kind.splits(aligned, duty=Duty.FIRST)
+for _kind in (commit, store_wait):
+    _kind.splits(duty=Duty.EACH)
 
 
 def tensor_copy(op: Op) -> Copy | None:

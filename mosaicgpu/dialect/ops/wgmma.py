@@ -8,6 +8,7 @@ from mosaicgpu.dialect.effects import Access, Commit, Effect, Retire, Unit
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_condition, check_pending, check_space, layout_origin
 from mosaicgpu.dialect.ops.roles import thread_registers
+from mosaicgpu.dialect.splitting import SUMS, Dimension, Duty, aligned
 from mosaicgpu.dialect.types import AccumulatorType, ArrayType, RefType, Space, array_type
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BF16, E4M3, E5M2, F16, F32, I8, I32, U8, DType, describe
@@ -156,3 +157,11 @@ def write(scope: Scope, accumulator: Value, value: Value) -> None:
             f"`{accumulator.name}` holds {held} in the wgmma layout, so it cannot take this {value.type}.",
             hint="convert it with `.astype(accumulator.dtype)`." if value.array.dtype != held.dtype else None,
         )
+
+
+for _kind in (accumulator, read, write):
+    _kind.splits(aligned, duty=Duty.EACH)
+mma.splits(
+    lambda op: [Dimension((0, 0, None, None), ()), Dimension((1, None, 1, None), ())], duty=Duty.EACH, obstacle=SUMS
+)
+wait.splits(duty=Duty.EACH)

@@ -1,7 +1,7 @@
 """Data partition: turns a role with `groups` into one role for each group, which works on its own part of the tile.
 
 `cuts` goes forward from the role's MMAs and finds what can only exist in parts. `plan` goes backward from there and
-finds what else is needed in parts. Both read the table in `rules`. `meetings` and `counts` keep the order that one
+finds what else is needed in parts. Both read each op's `splitting`. `meetings` and `counts` keep the order that one
 group had for free, and `rewrite` builds the new kernel, with every op checked again.
 """
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from mosaicgpu.dialect.ir import Op, Region, Value
 from mosaicgpu.dialect.ops import control
-from mosaicgpu.dialect.passes.partition.rules import CONTROL
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,15 +19,15 @@ class Carry:
 
 def takes_carries(op: Op) -> bool:
     """Whether the last operands of `op`, and the last arguments of its regions, stand for its results."""
-    return op.kind in CONTROL and op.kind not in (control.if_, control.switch)
+    return op.kind in control.CARRYING and op.kind not in (control.if_, control.switch)
 
 
 def yields_carries(op: Op, region: Region) -> bool:
-    return op.kind in CONTROL and not (op.kind is control.while_ and region is op.regions[0])
+    return op.kind in control.CARRYING and not (op.kind is control.while_ and region is op.regions[0])
 
 
 def carries_of(op: Op) -> list[Carry]:
-    if op.kind not in CONTROL:
+    if op.kind not in control.CARRYING:
         return []
     sources = [*[op.operands] * takes_carries(op), *(r.yields for r in op.regions if yields_carries(op, r))]
     targets = [op.results, *(region.arguments for region in op.regions if takes_carries(op))]

@@ -6,11 +6,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from mosaicgpu.dialect.ir import Kernel, Op, Region, Value
-from mosaicgpu.dialect.ops import memory, rings, wgmma
+from mosaicgpu.dialect.ops import control, memory, mma, rings, wgmma
 from mosaicgpu.dialect.passes.partition.carries import Carry, carries_of
-from mosaicgpu.dialect.passes.partition.rules import CONTROL, PRODUCTS, Dimension, rule_of, shape_of
+from mosaicgpu.dialect.splitting import Dimension, shape_of
 from mosaicgpu.dialect.types import AccumulatorType, RefType, Space
 from mosaicgpu.errors import KernelError
+
+PRODUCTS = (wgmma.mma, mma.mma)
 
 
 class TooSmall(KernelError):
@@ -26,11 +28,11 @@ class Split:
         self.ops = list(kernel.body.walk())
         self.specialize = next(op for op in kernel.body.ops if body in op.regions)
         self.uses: dict[Value, list[tuple[Op, int]]] = defaultdict(list)
-        self.carries = {op: carries_of(op) for op in self.ops if op.kind in CONTROL}
+        self.carries = {op: carries_of(op) for op in self.ops if op.kind in control.CARRYING}
         self.carried_by: dict[Value, list[Carry]] = defaultdict(list)
         self.roots: dict[object, list[Value]] = defaultdict(list)  # The refs to each whole buffer in shared memory.
         for op in self.ops:
-            for position, operand in enumerate(() if op.kind in CONTROL else op.operands):
+            for position, operand in enumerate(() if op.kind in control.CARRYING else op.operands):
                 self.uses[operand].append((op, position))
             for carry in self.carries.get(op, ()):
                 for source in carry.sources:
@@ -59,7 +61,7 @@ class Cuts:
             raise KernelError("it has no wgmma or `mg.mma` to take the dimension from.", split.specialize.location)
         for op in products:
             if op not in cuts.ops:
-                cuts._cut_op(op, list(rule_of(op).dimensions(op))[axis])
+                cuts._cut_op(op, list(op.kind.splitting.dimensions(op))[axis])
                 cuts._spread()
         return cuts
 
@@ -82,11 +84,11 @@ class Cuts:
                     self._cut_value(target, self.axes[value], carry.op)
 
     def _reach(self, op: Op, position: int, axis: int) -> None:
-        rule, operand = rule_of(op), op.operands[position]
-        dimension = next((d for d in rule.dimensions(op) if d.operands[position] == axis), None)
+        splitting, operand = op.kind.splitting, op.operands[position]
+        dimension = next((d for d in splitting.dimensions(op) if d.operands[position] == axis), None)
         if dimension is None:
             raise KernelError(
-                f"axis {axis} of a {operand.type} is split, but this {op.kind.name} {rule.obstacle}.",
+                f"axis {axis} of a {operand.type} is split, but this {op.kind.name} {splitting.obstacle}.",
                 op.location,
                 hint="store the value to shared memory and load it back, which gives every group all of it.",
             )

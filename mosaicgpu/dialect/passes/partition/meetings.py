@@ -16,7 +16,7 @@ from mosaicgpu.dialect.ops import access, barriers, control, sync
 from mosaicgpu.dialect.passes.dataflow import ForwardFlow
 from mosaicgpu.dialect.passes.partition.counts import arrival_of
 from mosaicgpu.dialect.passes.partition.plan import Form, Plan, forms_of
-from mosaicgpu.dialect.passes.partition.rules import Duty, rule_of
+from mosaicgpu.dialect.splitting import Duty
 from mosaicgpu.dialect.types import BarrierKind, BarrierType
 from mosaicgpu.dialect.windows import Window, window_of
 
@@ -147,7 +147,7 @@ def _touches(plan: Plan, op: Op) -> Iterator[_Touch]:
     for effect in op.effects():
         if isinstance(effect, Access) and (window := window_of(effect.ref)).buffer not in plan.cuts.axes:
             for dimension in plan.runs[op]:
-                alone = dimension is None and rule_of(op).duty is Duty.FIRST
+                alone = dimension is None and op.kind.splitting.duty is Duty.FIRST
                 for operand, form in zip(op.operands, forms_of(op, dimension)[0], strict=True):
                     if operand is effect.ref:
                         owners = Duty.FIRST if alone else _stripes(window, form)

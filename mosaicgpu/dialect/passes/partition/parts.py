@@ -10,7 +10,7 @@ from typing import Any
 from mosaicgpu.dialect.builder import make_op
 from mosaicgpu.dialect.ir import Op, OpKind, Region, Value
 from mosaicgpu.dialect.ops import arithmetic, arrays, cp_async, debug, descriptors, memory, tma
-from mosaicgpu.dialect.passes.partition.rules import Dimension, is_descriptor, shape_of
+from mosaicgpu.dialect.splitting import Dimension, is_descriptor, shape_of
 from mosaicgpu.dialect.types import RefType
 from mosaicgpu.dtypes import I32, I64, bit_width, integer_range
 from mosaicgpu.errors import KernelError, Location

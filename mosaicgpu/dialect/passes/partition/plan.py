@@ -13,8 +13,8 @@ from typing import TypeAlias
 from mosaicgpu.dialect.ir import Op, Value
 from mosaicgpu.dialect.ops import memory, rings, wgmma
 from mosaicgpu.dialect.passes.partition.carries import takes_carries, yields_carries
-from mosaicgpu.dialect.passes.partition.cuts import Cuts, Split
-from mosaicgpu.dialect.passes.partition.rules import PRODUCTS, Dimension, rule_of
+from mosaicgpu.dialect.passes.partition.cuts import PRODUCTS, Cuts, Split
+from mosaicgpu.dialect.splitting import Dimension
 from mosaicgpu.errors import KernelError
 
 Form: TypeAlias = int | None
@@ -75,7 +75,7 @@ class Plan:
             return None  # An effect happens as written, and the MMAs of other roles keep their shapes.
         if op.kind in (memory.reshape, memory.bitcast) and not op.result.ref.space.on_chip:
             return None  # TMA takes a slice of a reshaped array, but no reshaped slice.
-        found = (d for d in rule_of(op).dimensions(op) if d.results[position] == axis)
+        found = (d for d in op.kind.splitting.dimensions(op) if d.results[position] == axis)
         return next((dimension for dimension in found if dimension.divides(op, self.split.groups)), None)
 
 
@@ -98,7 +98,7 @@ def plan_split(split: Split, axis: int, *, divide: bool) -> Plan:
         tried.update(wanted)
         plan = Plan(cuts)
     for op in split.body.walk():
-        if None in plan.runs[op] and (reason := rule_of(op).never_whole(op)):
+        if None in plan.runs[op] and (reason := op.kind.splitting.never_whole(op)):
             raise KernelError(
                 f"this {op.kind.name} {reason}.",
                 op.location,

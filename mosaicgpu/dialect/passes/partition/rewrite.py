@@ -14,7 +14,7 @@ from mosaicgpu.dialect.passes.partition.counts import Counts, arrival_of
 from mosaicgpu.dialect.passes.partition.meetings import find_meetings
 from mosaicgpu.dialect.passes.partition.parts import Part, Site, buffer_part, emit_part, slice_part
 from mosaicgpu.dialect.passes.partition.plan import WHOLE, Form, Plan
-from mosaicgpu.dialect.passes.partition.rules import Dimension, Duty, rule_of
+from mosaicgpu.dialect.splitting import Dimension, Duty
 
 _COMMITS = {Unit.TMA_STORE: tma.commit, Unit.CP_ASYNC: cp_async.commit}
 
@@ -60,7 +60,7 @@ class _Rewriter:
             site = Site(new, op.location)
             if op in self._meetings.before:
                 self._meet(site)
-            if self._group is None or rule_of(op).duty is not Duty.BLOCK:
+            if self._group is None or op.kind.splitting.duty is not Duty.BLOCK:
                 self._op(site, op)
             if op in self._meetings.after:
                 self._meet(site)
@@ -95,7 +95,7 @@ class _Rewriter:
     def _specialize(self, site: Site, op: Op) -> None:
         role, body = self._split.role, self._split.body
         for declaration in body.walk():
-            if rule_of(declaration).duty is Duty.BLOCK:
+            if declaration.kind.splitting.duty is Duty.BLOCK:
                 self._op(Site(site.region, declaration.location), declaration)
         if self._meetings.before or self._meetings.after:
             self._gate = site.emit(barriers.named_barrier, warps=role.warps * role.groups, name=role.name).result
@@ -163,7 +163,7 @@ class _Rewriter:
         if self._group is None or self._group.index == 0:
             return False
         waits_for_first = any(isinstance(e, Retire) and e.unit in self._first_only for e in op.effects())
-        return waits_for_first or rule_of(op).duty is Duty.FIRST
+        return waits_for_first or op.kind.splitting.duty is Duty.FIRST
 
     def _stand_in(self, site: Site, op: Op) -> None:
         """A group that leaves a copy to the first still counts its commit group, and its arrival."""
