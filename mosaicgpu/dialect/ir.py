@@ -166,7 +166,7 @@ class Op:
         return (op for region in self.regions for op in region.walk())
 
     def effects(self) -> list[Effect]:
-        return list(self.kind.list_effects(self))
+        return [] if self.kind.list_effects is None else list(self.kind.list_effects(self))
 
 
 @dataclass(eq=False)
@@ -197,7 +197,7 @@ class OpKind:
     pure: bool
     feature: str | None  # What the target must have.
     keeps_registers: bool | Callable[[Op], bool]
-    list_effects: Callable[[Op], Iterable[Effect]] = lambda op: ()
+    list_effects: Callable[[Op], Iterable[Effect]] | None = None
     record_facts: Callable[[Op], None] = lambda op: None
     open_region: Callable[..., Region] | None = None
     splitting: Splitting = UNSTATED
@@ -212,7 +212,8 @@ class OpKind:
         self.open_region = function
 
     def effects(self, function: Callable[[Op], Iterable[Effect]]) -> None:
-        """Decorates the function that says how the op touches memory and synchronises."""
+        """Decorates the function that says how the op touches memory and synchronises. An op that is not pure, or
+        that loads, must have one, even if it gives nothing."""
         self.list_effects = function
 
     def facts(self, function: Callable[[Op], None]) -> None:

@@ -20,6 +20,7 @@ from mosaicgpu.dialect.ir import OP_KINDS
 from mosaicgpu.dialect.passes import PASSES
 from mosaicgpu.dialect.text.parser import parse
 from mosaicgpu.dialect.text.printer import to_text
+from mosaicgpu.dialect.types import ArrayType, RefType
 from mosaicgpu.kernels import matmul
 from mosaicgpu.language.regions import log_sizes
 from mosaicgpu.lowering import lower
@@ -105,7 +106,7 @@ def with_a_region(x, out):
         out[...] = x[...]
 
 
-def samples():
+def _samples():
     yield compiled(every_kind_of_op, spec((16, 32)), spec((16, 32)))
     yield compiled(every_kind_of_copy_and_signal, *[spec((64, 64), bf16)] * 2, grid=2, cluster=2)
     yield compiled(every_kind_of_tcgen05_op, *[spec((64, 64), bf16)] * 2, grid=2, cluster=2, arch="sm_100a")
@@ -115,15 +116,33 @@ def samples():
     yield from profiled
 
 
+@functools.cache
+def samples():
+    return list(_samples())
+
+
 def test_every_kind_of_op_parses_back():
     texts = [kernel.dialect for kernel in samples()]
     assert [to_text(parse(text)) for text in texts] == texts
     assert set(OP_KINDS) - {op.kind.name for text in texts for op in parse(text).body.walk()} == set()
 
 
+def test_every_op_that_is_impure_or_loads_states_its_effects():
+    """Effects that are left out would count as none, and the op would silently lose its barriers."""
+    loads = {
+        op.kind
+        for kernel in samples()
+        for op in parse(kernel.dialect).body.walk()
+        if any(isinstance(v.type, RefType) for v in op.operands)
+        if any(isinstance(v.type, ArrayType) for v in op.results)
+    }
+    assert OP_KINDS["mg.load"] in loads
+    assert [kind for kind in OP_KINDS.values() if kind.list_effects is None and (kind in loads or not kind.pure)] == []
+
+
 def test_parsed_text_lowers_to_the_same_code():
     builtin_only = functools.partial(every_kind_of_op, custom=lambda v: v)
-    for kernel in (compiled(builtin_only, spec((16, 32)), spec((16, 32))), *list(samples())[1:]):
+    for kernel in (compiled(builtin_only, spec((16, 32)), spec((16, 32))), *samples()[1:]):
         assert lower(parse(kernel.dialect)).nvvm == kernel.nvvm
 
 

@@ -140,6 +140,9 @@ def multiple_of(scope: Scope, value: Value, *, multiple: int) -> ArrayType:
     return value.array
 
 
+multiple_of.effects(lambda op: [])
+
+
 def _common_axes(op: Op) -> Iterator[Dimension]:
     return aligned(op, range(min(len(shape_of(op.operands[0])), len(shape_of(op.result)))))
 

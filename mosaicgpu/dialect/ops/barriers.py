@@ -126,6 +126,7 @@ named_arrive = define("mg.named_barrier.arrive")(_check_named)
 named_wait = define("mg.named_barrier.wait")(_check_named)
 
 arrive.effects(lambda op: [Publish(), Advance(declaration_of(op.operands[0]))])
+expect.effects(lambda op: [])  # It only holds a phase back.
 wait.effects(lambda op: [Observe(declaration_of(op.operands[0]))])
 named_arrive.effects(lambda op: [Publish(by_warp=True)])
 named_wait.effects(lambda op: [Publish(by_warp=True), Sync()])

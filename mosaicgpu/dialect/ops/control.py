@@ -119,4 +119,5 @@ def optimization_barrier(scope: Scope, *values: Value) -> list[Type]:
 # These only pass values on, each of which has dimensions of its own.
 CARRYING = (for_, while_, if_, switch, optimization_barrier)
 for _kind in CARRYING:
+    _kind.effects(lambda op: [])  # The ops in its regions have their own.
     _kind.splits(duty=Duty.EACH)

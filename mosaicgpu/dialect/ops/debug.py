@@ -79,6 +79,8 @@ def assert_(scope: Scope, condition: Value, *, message: str) -> None:
         raise KernelError(f"An assertion needs bools, but this is {condition.type}.", hint="compare it with something.")
 
 
+print_.effects(lambda op: [])
+assert_.effects(lambda op: [])
 print_.splits(duty=Duty.FIRST, obstacle="shows each element's index, which a part does not know")
 assert_.splits(aligned, duty=Duty.FIRST)
 

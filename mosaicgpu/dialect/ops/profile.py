@@ -38,6 +38,7 @@ def finish(scope: Scope) -> None:
 
 
 for _kind in (start, mark, finish):
+    _kind.effects(lambda op: [])  # No other op touches a log.
     _kind.splits(duty=Duty.EACH)
 
 

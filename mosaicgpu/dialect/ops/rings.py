@@ -77,6 +77,7 @@ for _kind in (produce, acquire):
     _kind.effects(lambda op: map(Renew, op.results))
 for _kind in (commit, release):
     _kind.effects(lambda op: [Publish(by_warp=True)])
+drain.effects(lambda op: [])
 
 ring.splits(duty=Duty.BLOCK)
 for _kind in (produce, commit, acquire, release, drain):

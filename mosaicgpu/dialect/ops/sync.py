@@ -50,7 +50,7 @@ cluster_arrive = define("mg.cluster_arrive")(_check_whole_block)
 cluster_wait = define("mg.cluster_wait")(_check_whole_block)
 
 sync_cluster.effects(lambda op: [Publish(by_warp=True), Sync()])
-# A wait is no `Sync`: the threads have met only as far as their arrivals.
 cluster_arrive.effects(lambda op: [Publish(by_warp=True)])
+cluster_wait.effects(lambda op: [])  # It is no `Sync`: the threads have met only as far as their arrivals.
 for _kind in (sync_cluster, cluster_arrive, cluster_wait):
     _kind.splits(duty=Duty.EACH)

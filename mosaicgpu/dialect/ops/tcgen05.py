@@ -99,3 +99,6 @@ commit.effects(lambda op: [Advance(declaration_of(op.operands[0]))])
 @define("mg.tcgen05.fence", feature="tcgen05")
 def fence(scope: Scope, *, after_sync: bool, automatic: bool = False) -> None:
     """Keeps each thread's earlier use of tensor memory before the next barrier, or its later use after the last."""
+
+
+fence.effects(lambda op: [])  # Only `tensor_fences` needs it, and knows it by name.

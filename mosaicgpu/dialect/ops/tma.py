@@ -197,6 +197,7 @@ def store_wait(scope: Scope, *, pending: int, reads_only: bool) -> None:
     check_pending(pending)
 
 
+prefetch.effects(lambda op: [])  # It only warms L2.
 commit.effects(lambda op: [Commit(Unit.TMA_STORE)])
 store_wait.effects(lambda op: [Retire(Unit.TMA_STORE, op["pending"], op["reads_only"])])
 

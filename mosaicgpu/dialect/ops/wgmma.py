@@ -160,6 +160,7 @@ def write(scope: Scope, accumulator: Value, value: Value) -> None:
 
 
 for _kind in (accumulator, read, write):
+    _kind.effects(lambda op: [])  # An accumulator is registers, which the `accumulators` pass guards.
     _kind.splits(aligned, duty=Duty.EACH)
 mma.splits(
     lambda op: [Dimension((0, 0, None, None), ()), Dimension((1, None, 1, None), ())], duty=Duty.EACH, obstacle=SUMS
