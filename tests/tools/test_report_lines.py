@@ -11,6 +11,9 @@ import pytest
 
 import mosaicgpu as mg
 from mosaicgpu import kernels
+from mosaicgpu.dialect import ir
+from mosaicgpu.language.tracing import emit
+from mosaicgpu.lowering.context import RULES
 from tests.support import bf16, compiled, f16, f32, fetch, i32, send, spec
 from tests.tools.evidence import differences, extra_passes
 
@@ -135,6 +138,19 @@ def test_inserted_barriers_name_the_other_line_of_their_hazard():
     in_helper = [note for note in report.notes if note.file.endswith("support.py") and note.inserted]
     assert [(note.kind, mark(note.causes[-1])) for note in in_helper] == [("fence", "write"), ("barrier", "write")]
     assert "Box 64 x 64, 16,384 B" in str(report) and "(3 trips)" in str(report)
+
+
+def test_a_barrier_inside_an_op_that_the_report_does_not_know_has_its_name(monkeypatch):
+    monkeypatch.setattr(ir, "OP_KINDS", {})
+    new = ir.define("mg.new")(lambda scope: None)
+    monkeypatch.setitem(RULES, new, lambda context, op: context.sync())
+
+    def body(out):
+        mg.Barrier().arrive()
+        mg.loop(3)(lambda i: (emit(new), None)[1])
+
+    found = [(note.subject, note.trips) for note in checked(body, spec(())).notes if note.kind == "barrier"]
+    assert found == [("as the block starts or ends", ()), ("inside mg.new", (3,))]
 
 
 def test_without_automatic_barriers_only_scratch_is_guarded():

@@ -29,6 +29,7 @@ from mosaicgpu.tools.report import accesses, ordering
 from mosaicgpu.tools.report.conversions import conversion
 from mosaicgpu.tools.report.notes import Level, Line, Note, counted, line_of, merged
 
+_AUTHORS = (custom.inline_ptx, custom.custom)
 _CONVERSIONS = (arrays.to_layout, arrays.reshape, arrays.slice_, arrays.concatenate, reductions.reduce)
 _MEETINGS = (sync.sync_threads, sync.sync_cluster, sync.cluster_arrive, sync.cluster_wait)
 _TENSOR_ACCESSES = {tensor_memory.load: ("load", "tcgen05.ld."), tensor_memory.store: ("store", "tcgen05.st.")}
@@ -69,7 +70,10 @@ def take_notes(kernel: Kernel, journal: Mapping[Op, Entry], listing: Mapping[Lin
             for note in takers[seen.op.kind](seen.op, journal.get(seen.op, Entry()))
         ]
         if opcodes := listing.get((file, line)):
-            own += [*_tensor_accesses(ops, opcodes), *_built_in(ops, opcodes, own)]
+            unexplained = [seen for seen in ops if seen.op.kind not in takers]
+            starts_kernel = (file, line) == line_of(kernel.location)
+            built_in = _built_in(*_makers(ops, unexplained or ops, starts_kernel), opcodes, own)
+            own += [*_tensor_accesses(ops, opcodes), *built_in]
         notes += merged(replace(note, file=file, line=line) for note in own)
     return notes
 
@@ -100,19 +104,27 @@ def _tensor_accesses(ops: Sequence[_Seen], opcodes: Counter[str]) -> Iterator[No
             yield _placed(Note(kind, tuple(dict.fromkeys(subjects)), counted(opcodes, prefix)), found)
 
 
-def _built_in(ops: Sequence[_Seen], opcodes: Counter[str], notes: Sequence[Note]) -> Iterator[Note]:
-    """The barriers and fences in a line's PTX that are no ops of their own. Reading them there misses none."""
+def _makers(ops: Sequence[_Seen], unexplained: Sequence[_Seen], starts_kernel: bool) -> tuple[str, Sequence[_Seen]]:
+    """Why a line has barriers or fences that are no ops of their own, and the ops whose rules made them."""
+    if authors := [seen for seen in ops if seen.op.kind in _AUTHORS]:
+        return "in inline PTX", authors
+    if owners := [seen for seen in ops if seen.op.kind in ordering.BUILT_IN]:
+        owners.sort(key=lambda seen: -len(seen.trips))
+        return ordering.BUILT_IN[owners[0].op.kind], owners
+    if starts_kernel:
+        return "as the block starts or ends", []
+    likely = [seen for seen in unexplained if not seen.op.pure and not seen.op.regions] or unexplained
+    return "inside " + " or ".join(dict.fromkeys(seen.op.kind.name for seen in likely)), likely
+
+
+def _built_in(subject: str, makers: Sequence[_Seen], opcodes: Counter[str], notes: Sequence[Note]) -> Iterator[Note]:
+    """The barriers and fences in a line's PTX that `notes` do not account for. Reading them there misses none."""
     left = opcodes.copy()
     for each in (each for note in notes for each in note.instructions):
         left[each.opcode] -= each.repeats
-    owners = sorted((seen for seen in ops if seen.op.kind in ordering.BUILT_IN), key=lambda seen: -len(seen.trips))
-    authors = [seen for seen in ops if seen.op.kind in (custom.inline_ptx, custom.custom)]
-    if authors:
-        subject = "in inline PTX"
-    else:
-        subject = ordering.BUILT_IN[owners[0].op.kind] if owners else "as the block starts or ends"
+    inserted = not any(seen.op.kind in _AUTHORS for seen in makers)
     for prefixes in (ordering.BARRIERS, ordering.FENCES):
         if instructions := counted(+left, *prefixes):
-            note = _placed(ordering.ordering_note(subject, instructions, inserted=not authors), authors or owners)
+            note = _placed(ordering.ordering_note(subject, instructions, inserted=inserted), makers)
             # Outside loops these happen once, and no layout or order of the author's would spare them.
             yield note if note.trips else replace(note, cost=0, flags=(note.flags[0]._replace(level=Level.PLAIN),))

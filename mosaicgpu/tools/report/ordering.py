@@ -18,7 +18,7 @@ MEETING_COST = 16
 BARRIERS = ("bar.", "barrier.")
 FENCES = ("fence.", "tcgen05.fence")
 
-# Why the rule of an op makes threads meet.
+# Why the rule of an op makes threads meet. One that is not listed is shown by its name.
 BUILT_IN: dict[OpKind, str] = {
     roles.specialize: "as the roles end",
     **dict.fromkeys((rings.commit, rings.release), "before one lane signals for its warp"),
