@@ -34,10 +34,11 @@ class _Flow(ForwardFlow[_InFlight]):
             return frozenset(fact for fact in facts if fact.younger < op["pending"])
         if op.kind is wgmma.accumulator:
             return frozenset(fact for fact in facts if fact.mma.operands[0] is not op.result)
-        touch = {wgmma.read: "read", wgmma.write: "written"}.get(op.kind)
-        if touch and (unfinished := [fact for fact in facts if fact.mma.operands[0] is op.operands[0]]):
-            problem = f"`{op.operands[0].name}` is {touch} while the tensor cores may still be writing it."
-            raise _too_early(op, problem, unfinished)
+        for operand in op.operands:
+            if unfinished := [fact for fact in facts if fact.mma.operands[0] is operand]:
+                touch = "read" if op.pure else "written"
+                problem = f"`{operand.name}` is {touch} while the tensor cores may still be writing it."
+                raise _too_early(op, problem, unfinished)
         return facts
 
     def repeat(self, loop: Op, facts: frozenset[_InFlight]) -> frozenset[_InFlight]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from mosaicgpu.dialect.ir import Kernel, Op
-from mosaicgpu.dialect.ops import rings, tcgen05, tensor_memory
+from mosaicgpu.dialect.ops import rings, tensor_memory
 from mosaicgpu.dialect.passes.requests import Allocation, listing, request
 from mosaicgpu.errors import KernelError, ResourceError
 from mosaicgpu.integers import next_power_of_two
@@ -55,7 +55,8 @@ def tensor_requests(op: Op) -> Iterator[tuple[object, Allocation]]:
 
 def _is_collective(kernel: Kernel) -> bool:
     """Tensor memory is allocated either by single blocks or by pairs, and every instruction must say the same."""
-    issued = [op for op in kernel.body.walk() if op.kind in (tcgen05.mma, tcgen05.copy, tcgen05.commit)]
+    ops = (op for op in kernel.body.walk() if op.kind.feature == "tcgen05")
+    issued = [op for op in ops if "collective" in (*op.kind.defaults, *op.attributes)]
     for op in issued:
         if op["collective"] != issued[0]["collective"]:
             this, that = ("is", "is not") if op["collective"] else ("is not", "is")

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from mosaicgpu.dialect.affine import Affine
-from mosaicgpu.dialect.effects import Access, Advance, Observe, Publish, Retire, Unit
+from mosaicgpu.dialect.effects import Access, Advance, Observe, Publish, Retire, Sync, Unit
 from mosaicgpu.dialect.ir import Op, Region, Value
-from mosaicgpu.dialect.ops import access, barriers, control, sync
+from mosaicgpu.dialect.ops import access, barriers, control
 from mosaicgpu.dialect.passes.dataflow import ForwardFlow
 from mosaicgpu.dialect.passes.partition.counts import arrival_of
 from mosaicgpu.dialect.passes.partition.plan import Form, Plan, forms_of
@@ -132,10 +132,15 @@ class _Flow(ForwardFlow[_Fact]):
 def find_meetings(plan: Plan) -> Meetings:
     flow = _Flow(plan)
     flow.run(plan.split.kernel)
-    acquires = (
-        op for op in flow.meets if op.kind is sync.memory_fence or (op.kind is access.atomic and access.holds_group(op))
-    )
+    acquires = filter(_acquires, flow.meets)
     return Meetings(frozenset(op for op, meets in flow.meets.items() if meets), frozenset(acquires))
+
+
+def _acquires(op: Op) -> bool:
+    """Whether the whole role stays behind what `op` learns of other blocks, as with a fence."""
+    if op.kind is access.atomic:
+        return access.holds_group(op)
+    return Sync() in op.effects() and any(isinstance(effect, Publish) and effect.to_grid for effect in op.effects())
 
 
 def _is_in_peer(barrier: Value) -> bool:
