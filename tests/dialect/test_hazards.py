@@ -6,7 +6,7 @@ import pytest
 import mosaicgpu as mg
 from mosaicgpu.kernels import matmul
 from mosaicgpu.testing import assert_same
-from tests.support import bf16, compiled, i32, op_names, patterns, run, spec
+from tests.support import bf16, compiled, fetch, i32, op_names, patterns, run, spec
 
 SQUARE = spec((64, 64), bf16)
 TILE = mg.Buffer.swizzled((64, 64), bf16)
@@ -280,3 +280,21 @@ def test_many_windows_of_one_buffer():
     x = patterns((64, 64), bf16)
     assert outline(compiled(rows, SQUARE, SQUARE)) == "rw" * 64 + "|rw"
     assert_same(run(rows, SQUARE, x), x.T)
+
+
+@pytest.mark.parametrize("covers_global", [True, False])
+def test_only_a_fence_that_covers_global_memory_orders_a_store_before_tma_reads_it(covers_global, simulated):
+    def body(x, between, out):
+        s = mg.smem(TILE)
+        between[...] = x[...]
+        mg.async_fence(covers_global=covers_global)
+        mg.sync_threads()
+        fetch(between, s)
+        out[...] = s[...]
+
+    x = patterns((64, 64), bf16)
+    if covers_global:
+        assert_same(run(body, (SQUARE, SQUARE), x, auto_barriers=False)[1], x)
+    else:
+        with pytest.raises(mg.RaceError, match="fence"):
+            run(body, (SQUARE, SQUARE), x, auto_barriers=False)
