@@ -30,8 +30,8 @@ def operands(m, n, k, dtype=bf16):
     return smem(m, k, dtype=dtype), smem(n, k, dtype=dtype).T
 
 
-def scaled(m=128, n=128, blocks=4, dtype=e8m0):
-    return {"a_scale": scale(m, blocks, dtype=dtype), "b_scale": scale(n, blocks, dtype=dtype)}
+def scaled(m=128, n=128, dtype=e8m0):
+    return {"a_scale": scale(m, 4, dtype=dtype), "b_scale": scale(n, 4, dtype=dtype)}
 
 
 def halves(ref):

@@ -9,9 +9,9 @@ from tests.support import bf16, with_gradients
 SLACK = 2.0**-19  # For float32 arithmetic, as a part of the size of the terms.
 
 
-def inputs(shape, dtype=bf16, weight_dtype=None, seed=0):
+def inputs(shape, dtype=bf16, weight_dtype=None):
     """x, the weight and dy. Rows differ in scale, so that one row's summary will not do for another."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
     x, dy = random.standard_normal((2, *shape), np.float32)
     x *= random.uniform(0.5, 2, (*shape[:-1], 1))
     return x.astype(dtype), random.normal(size=shape[-1]).astype(weight_dtype or dtype), (dy + 0.5).astype(dtype)

@@ -17,9 +17,9 @@ def unchanged(x):
 unchanged.rule(lambda thread, result, x: x)
 
 
-def attempt(epilogue, m=128, n=32, groups=2, arch="sm_90a", **options):
+def attempt(epilogue, m=128, n=32, groups=2):
     shapes = spec((m, n)), spec((m, 16), f16), spec((16, n), f16)
-    compiled(after_product(epilogue, groups, **options), *shapes, warps=4 * groups, arch=arch)
+    compiled(after_product(epilogue, groups), *shapes, warps=4 * groups)
 
 
 def carried_both_ways(c, out):

@@ -75,10 +75,10 @@ def test_a_call_for_a_card_stands_between_barriers():
     assert ops == ["slice", "optimization_barrier", "custom_call", "optimization_barrier"]
 
 
-def doubled(x, block=64):
-    @mg.kernel(out_shape=x, grid=mg.cdiv(len(x), block))
+def doubled(x):
+    @mg.kernel(out_shape=x, grid=mg.cdiv(len(x), 64))
     def double(x, out):
-        rows = mg.ds(mg.block_index(0) * block, block)
+        rows = mg.ds(mg.block_index(0) * 64, 64)
         out[rows] = 2 * x[rows]
 
     return double(x)

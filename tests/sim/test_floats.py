@@ -34,9 +34,9 @@ def edge_pairs(dtype):
     return (grid.ravel() for grid in np.meshgrid(edges(dtype), edges(dtype)))
 
 
-def random(dtype, seed, count=128):
+def random(dtype, seed):
     generator = np.random.default_rng(seed)
-    return (generator.normal(size=count) * 2.0 ** generator.integers(-6, 6, count)).astype(dtype)
+    return (generator.normal(size=128) * 2.0 ** generator.integers(-6, 6, 128)).astype(dtype)
 
 
 def rounded(exact, dtype, mode):

@@ -6,8 +6,6 @@ import pytest
 from mosaicgpu.errors import SimulationError
 from tests.sim.kernels import CLUSTER_SYNC, per_thread, run
 
-LANES = np.arange(32)
-
 
 @pytest.mark.parametrize(
     ("shape", "registers", "size"),

@@ -15,7 +15,7 @@ from mosaicgpu.integers import ceil_div
 
 POINTER = ir.PointerType()
 NULL = ir.Constant(POINTER, None)
-I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+I8, I64 = ir.IntType(8), ir.IntType(64)
 
 T = TypeVar("T")
 

@@ -46,9 +46,9 @@ def kernel(body, blocks=1):
     return f"{begin(128, blocks)} {SECOND} {FILL} {PROXY_FENCE} {sync(blocks)} {body} {end(128, blocks)}"
 
 
-def tma_load(barrier=OTHER, by="%zero"):
-    return f"""@{by} mbarrier.arrive.expect_tx.shared.b64 _, [{barrier}], 128;
-        @{by} cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [{TILE}], [%arg0], 128, [{barrier}];"""
+def tma_load():
+    return f"""@%zero mbarrier.arrive.expect_tx.shared.b64 _, [{OTHER}], 128;
+        @%zero cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [{TILE}], [%arg0], 128, [{OTHER}];"""
 
 
 def arrive(barrier=OTHER, by="%zero", qualifiers=""):
