@@ -10,6 +10,8 @@ from mosaicgpu.dialect.types import AccumulatorType, ArrayType, Type
 from mosaicgpu.errors import KernelError, Location, TargetError
 from mosaicgpu.targets import TARGETS
 
+TENSOR_CORES = ("wgmma", "tcgen05")  # Each is a feature, and the module that drives it.
+
 
 def make_op(
     parent: Region,
@@ -42,7 +44,10 @@ def check_feature(scope: Scope, feature: str) -> None:
     target = scope.launch.target
     if feature not in target.features:
         others = " or ".join(f'arch="{other.name}"' for other in TARGETS if feature in other.features)
-        raise TargetError(f"{target.name} ({target.family}) has no {feature}.", hint=f"build this kernel for {others}.")
+        hint = f"build this kernel for {others}"
+        if feature in TENSOR_CORES:
+            hint += "".join(f", or use `mg.{own}` instead" for own in TENSOR_CORES if own in target.features)
+        raise TargetError(f"{target.name} ({target.family}) has no {feature}.", hint=f"{hint}.")
 
 
 def check_visible(value: Value, region: Region) -> None:

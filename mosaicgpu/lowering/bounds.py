@@ -16,9 +16,14 @@ from mosaicgpu.lowering.masks import predicate_at
 from mosaicgpu.nvvm.words import Integer
 
 
-def check_slice(context: Context, ref: Value, axis: int, start: Integer, size: int) -> None:
-    inside = _inside(context, start, ref.ref.shape[axis] - size)
-    context.check(inside, "The slice ", start, ":", start + size, _outside(ref, axis))
+def check_slice(context: Context, ref: Value, axis: int, start: Integer, size: int | None) -> None:
+    """With no `size`, `start` is a single index."""
+    inside, outside = _inside(context, start, ref.ref.shape[axis] - (size or 1)), _outside(ref, axis)
+    if size is None:
+        ending = " Its element would end at ", start + 1, ". A run-time index does not wrap around."
+        context.check(inside, "The index ", start, outside, *ending)
+    else:
+        context.check(inside, "The slice ", start, ":", start + size, outside)
 
 
 def in_range(context: Context, scalar: FragmentedArray, what: str, most: int) -> Integer:
@@ -37,7 +42,8 @@ def unproven_axes(ref: Value, address: Address) -> Sequence[int]:
 def check_window(context: Context, ref: Value, address: Address) -> None:
     window = window_of(ref)
     for axis in unproven_axes(ref, address):
-        check_slice(context, window.root, axis, address.starts[axis], window.sizes[axis])
+        size = window.sizes[axis] if axis in window.axes else None
+        check_slice(context, window.root, axis, address.starts[axis], size)
 
 
 def check_elements(

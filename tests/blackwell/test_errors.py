@@ -162,12 +162,12 @@ def test_illegal_layouts(mistake, message):
 
 @pytest.mark.parametrize("mistake", ON_HOPPER)
 def test_hopper_has_no_tcgen05(mistake):
-    check(mistake, r'(?s)sm_90a \(Hopper\) has no tcgen05.*arch="sm_100a"', mg.TargetError, arch="sm_90a")
+    check(mistake, r'(?s)sm_90a \(Hopper\) has no tcgen05.*"sm_100a".*`mg.wgmma`', mg.TargetError, arch="sm_90a")
 
 
 @pytest.mark.parametrize("mistake", [lambda: mg.wgmma.Accumulator((64, 64)), lambda: mg.wgmma.wait(0)])  # <-
 def test_blackwell_has_no_wgmma(mistake):
-    check(mistake, r'(?s)sm_100a \(Blackwell\) has no wgmma.*arch="sm_90a"', mg.TargetError)
+    check(mistake, r'(?s)sm_100a \(Blackwell\) has no wgmma.*arch="sm_90a".*`mg.tcgen05`', mg.TargetError)
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_the_budget_of_columns_is_listed_by_buffer():
         with results.produce(), results.consume():
             scores[...] = 0
 
-    listing = r"(?s)needs 520 columns .* has 512.* 384  results\[0\]: 2 stages x TensorBuffer.* 136  scores"
+    listing = r"(?s)needs 520 columns .* has 512.\nBy buffer.* 384  results\[0\]: 2 stages x TensorBuffer.* 136  scores"
     check(too_many, listing, mg.ResourceError)
 
 

@@ -67,7 +67,7 @@ def test_a_hit_runs_and_reports_as_a_miss_does(lowerings, simulated):
         out[0] = tile[i[...]]  # <-
 
     assert_same(run(body, spec((1,)), i32(5), X), X[5:6])
-    with refused("128:129 is outside axis 0 of `tile`", mg.SimulationError):
+    with refused("index 128 is outside axis 0 of `tile`", mg.SimulationError):
         run(body, spec((1,)), i32(128), X)
     assert compiled(body, spec((1,)), i32(5), X).shared_bytes == X.nbytes
     assert lowerings == ["body"]

@@ -130,7 +130,9 @@ def test_a_carry_cannot_change_its_layout():
     def body(x, out):
         mg.fori_loop(0, 3, lambda i, v: v.to_layout(mg.Layout.wgmma()), x[...])  # <-
 
-    with refused("starts with one layout, but its body returns another", mg.LayoutError):
+    with refused(
+        "(?s)starts with one layout, but its body returns another.*initial value.*like=.*layout=", mg.LayoutError
+    ):
         compiled(body, spec((64, 64)), spec((64, 64)))
 
 
@@ -142,6 +144,7 @@ def nest(depth):
     ("use", "message"),
     [
         (lambda i: mg.fori_loop(0, 3, lambda j, c: c + 0.5, 0), "starts with i32, but its body returns f32"),  # <-
+        (lambda i: mg.while_loop(lambda c: c < 3, lambda c: c + 0.5, 0), "its initial value.*`0.0`"),  # <-
         (lambda i: mg.fori_loop(0, 3, lambda j, c: (c, c), 0), "but its body returns PyTreeDef"),  # <-
         (lambda i: mg.fori_loop(0, 3.5, lambda j, c: c, 0), "must be an integer scalar"),  # <-
         (lambda i: mg.loop(0, 3, 0)(lambda j: None), "step cannot be 0"),  # <-

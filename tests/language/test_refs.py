@@ -111,6 +111,8 @@ def test_a_guarded_access_is_not_refused():
         (lambda x, i: x[0, 0, mg.ds(i, 32)], r"slice 35:67 is outside axis 2 of `x`"),  # <-
         (lambda x, i: x[0, 0, mg.ds(-i, 32)], r"slice -35:-3 is outside axis 2 of `x`"),  # <-
         (lambda x, i: mg.smem(mg.Buffer(64, i32), name="s")[mg.ds(i, 32)], "35:67 is outside axis 0 of `s`"),  # <-
+        (lambda x, i: x[0, -i, :32], "The index -35 is outside axis 1 of `x`.* does not wrap around"),  # <-
+        (lambda x, i: mg.smem(mg.Buffer(8, i32), name="s")[i], "The index 35 is outside axis 0 of `s`"),  # <-
         (lambda x, i: mg.multiple_of(i, 4), "35 is not the multiple of 4"),  # <-
     ],
 )
@@ -139,6 +141,9 @@ def test_the_simulator_checks_run_time_indices(simulated, access, message):
         (lambda x, out, s: x.at[:2][mg.ds(1, 2)], "1:3 is outside axis 0"),  # <-
         (lambda x, out, s: s[:, 32:96], "`tile` cannot be sliced so.*cuts across the tiles of 64"),  # <-
         (lambda x, out, s: s[mg.ds(60, 8)], "60:68 is outside axis 0 of `tile`"),  # <-
+        (lambda x, out, s: s[mg.block_index(0) - 100], "(?s)The index -100 is outside axis 0.*does not wrap"),  # <-
+        (lambda x, out, s: x[mg.block_index(0) + 6], "reaches index 6 along axis 0 of `x`"),  # <-
+        (lambda x, out, s: mg.tma.load(out[mg.ds(8, 64)], s, mg.Barrier()), r"copy takes `ref.at\[index"),  # <-
         (lambda x, out, s: mg.smem((64, 64)), "Expected an `mg.Buffer"),  # <-
     ],
 )
@@ -161,8 +166,10 @@ def test_too_much_shared_memory_is_listed_by_buffer():
 
     with refused("needs 262,224 bytes of shared memory, but a block on sm_90a has 232,448", mg.ResourceError) as caught:
         compiled(body, spec((1,)))
-    listed = [line.split(" (")[0].strip() for line in caught.value.message.splitlines()[1:4]]
-    assert listed == [
+    first, *rest = caught.value.message.splitlines()
+    assert first.endswith("has 232,448.")
+    assert [line.split(" (")[0].strip() for line in rest[:4]] == [
+        "By buffer, in bytes:",
         "163,840  operands[1]: 5 stages x bf16[64,256] Tile(64, 64) Swizzle(128)",
         "81,920  operands[0]: 5 stages x bf16[128,64] Tile(128, 64) Swizzle(128)",
         "16,384  small: f32[64,64]",

@@ -151,3 +151,19 @@ def test_named_barriers_run_out():
 
     with refused("17 named barriers", mg.ResourceError):
         compiled(body, spec((1,)), warps=32)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "warps", "message"),
+    [
+        ((1, 1, 4), 6, r"take 8 warps.*multiple of 4, which leaves 2 idle.*Fix: list `<lambda>` first.*`warps=8`"),
+        ((1, 1, 4), 4, r"which leaves 2 idle.*Fix: give the kernel `warps=8`"),
+        ((4, 1, 1), 4, r"take 6 warps.*but the kernel has 4.\n.*Fix: give the kernel `warps=8`"),
+    ],
+)
+def test_too_few_warps_for_the_gap_before_a_warpgroup(sizes, warps, message):
+    def body(out):
+        mg.specialize(*[idle(warps=size) for size in sizes])  # <-
+
+    with refused(f"(?s){message}", mg.ResourceError):
+        compiled(body, spec((1,)), warps=warps)

@@ -125,7 +125,7 @@ def test_names_and_paths_stay_text(text):
     assert run(scope["body"], spec((1,)), np.int32(9), X) == 9
     with jax.default_device(jax.devices("cpu")[0]), pytest.raises(mg.SimulationError) as caught:
         run(scope["body"], spec((1,)), np.int32(256), X)
-    assert f"256:257 is outside axis 0 of `{text}`" in str(caught.value)
+    assert f"index 256 is outside axis 0 of `{text}`" in str(caught.value)
     assert caught.value.location.line == 4
 
 

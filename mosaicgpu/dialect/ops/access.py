@@ -39,6 +39,10 @@ UPDATES = ("add", "min", "max", "and", "or", "xor", "exchange", "cas", "load", "
 READS = ("load", "wait")
 ORDERS = ("relaxed", "acquire", "release", "acq_rel")
 _FEWER_ORDERS = {**dict.fromkeys(READS, ("relaxed", "acquire")), "store": ("relaxed", "release")}
+_EDGE_HINT = (
+    "give it a `mask=`, or keep it inside the array. Only TMA clips at the edge, and a copy takes `ref.at[index]`, "
+    "since `ref[index]` loads."
+)
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,7 @@ def check_moved(
     if 0 in ref.ref.shape:
         raise KernelError(f"{name}, {ref.type}, has no elements.")
     if operands.mask is None:
-        check_inside(scope, ref, "give it a `mask=`, or keep it inside the array. Only TMA clips at the edge.")
+        check_inside(scope, ref, _EDGE_HINT)
     if cache is not None:
         check_space(ref, Space.GLOBAL, "What has a cache hint")
         check_choice("cache", cache, CACHE_HINTS)

@@ -95,8 +95,9 @@ def check_inside(scope: Scope, ref: Value, hint: str) -> None:
     window = window_of(ref)
     for axis, (size, extent) in enumerate(zip(window.sizes, window.root.ref.shape, strict=True)):
         if scope.certain and (first := overrun(window.start(axis), size, extent)) is not None:
+            what = f"{first}:{first + size}" if axis in window.axes else f"index {first}"
             raise KernelError(
-                f"This access reaches {first}:{first + size} along axis {axis} of {window.name}, {window.root.type}.",
+                f"This access reaches {what} along axis {axis} of {window.name}, {window.root.type}.",
                 hint=hint,
             )
 
@@ -120,10 +121,13 @@ def layout_origin(value: Value) -> Location | None:
     return value.location
 
 
-def layout_mismatch(a: Value, b: Value, problem: str = "The layouts of these values do not match.") -> LayoutError:
+def layout_mismatch(
+    a: Value, b: Value, problem: str = "The layouts of these values do not match.", *, hint: str | None = None
+) -> LayoutError:
     return LayoutError(
         problem,
         related=[(f"The {v.type} has {v.array.layout}, which comes from:", layout_origin(v)) for v in (a, b)],
-        hint="load or make one in the layout of the other (`layout=x.layout`, or `x.layout.reduce(axis)` for what "
+        hint=hint
+        or "load or make one in the layout of the other (`layout=x.layout`, or `x.layout.reduce(axis)` for what "
         "broadcasts along an axis), or convert it with `.to_layout(...)`.",
     )

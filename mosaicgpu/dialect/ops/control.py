@@ -15,6 +15,15 @@ from mosaicgpu.integers import ceil_div
 
 MAX_DEPTH = 32
 
+_CARRY_TYPE_HINT = (
+    "a carry keeps the shape and type of its initial value, so start it as what the body returns: `0.0` for a float, "
+    "or `mg.zeros(shape, dtype)` or `mg.zeros(like=x)` for an array. Or convert the body's result with `.astype`."
+)
+_CARRY_LAYOUT_HINT = (
+    "a carry keeps the layout of its initial value, so start it in the body's: `mg.zeros(like=x)`, or "
+    "`mg.zeros(shape, layout=...)`. Or convert the body's result with `.to_layout(carry.layout)`."
+)
+
 
 def nested_region(parent: Region, *, certain: bool = False) -> Region:
     scope = parent.scope
@@ -43,20 +52,27 @@ def _check_range(start: Value, stop: Value, step: Value) -> None:
         raise KernelError("A loop's step cannot be 0.")
 
 
-def _matching(expected: Sequence[Value], found: Sequence[Value], first: str, second: str) -> list[Type]:
+def _matching(
+    expected: Sequence[Value], found: Sequence[Value], first: str, second: str, *, carried: bool = False
+) -> list[Type]:
     if len(expected) != len(found):
         raise KernelError(f"{first} {len(expected)} values, but {second} {len(found)}.")
     for a, b in zip(expected, found, strict=True):
         if (a.array.shape, a.array.dtype) != (b.array.shape, b.array.dtype):
-            raise KernelError(f"{first} {a.type}, but {second} {b.type}.", related=[("That comes from:", b.location)])
+            raise KernelError(
+                f"{first} {a.type}, but {second} {b.type}.",
+                related=[("That comes from:", b.location)],
+                hint=_CARRY_TYPE_HINT if carried else None,
+            )
         if a.type != b.type:
-            raise layout_mismatch(a, b, f"{first} one layout, but {second} another.")
+            problem = f"{first} one layout, but {second} another."
+            raise layout_mismatch(a, b, problem, hint=_CARRY_LAYOUT_HINT if carried else None)
     return [value.type for value in expected]
 
 
 def _carried(initial: Sequence[Value], arguments: Sequence[Value], yields: Sequence[Value]) -> list[Type]:
     _matching(initial, arguments, "The loop starts with", "its body takes")
-    return _matching(initial, yields, "The loop starts with", "its body returns")
+    return _matching(initial, yields, "The loop starts with", "its body returns", carried=True)
 
 
 @define("mg.for")

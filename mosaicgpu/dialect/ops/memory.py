@@ -102,7 +102,11 @@ def slice_(
         # Under a condition, a computed start may be guarded against just this.
         reached = scope.certain or starts[axis] is not None
         if reached and bounds_slices(ref, axis) and (first := overrun(form, size or 1, extent)) is not None:
-            raise KernelError(f"The slice {first}:{first + (size or 1)} is outside axis {axis} of {name}, {ref.type}.")
+            what = f"index {first}" if size is None else f"slice {first}:{first + size}"
+            raise KernelError(
+                f"The {what} is outside axis {axis} of {name}, {ref.type}.",
+                hint=f"add {extent}: a run-time index does not wrap around." if size is None and first < 0 else None,
+            )
         try:
             memory = memory.window(axis, form.start, size or 1)
         except LayoutError as error:

@@ -138,15 +138,25 @@ def plan_roles(roles: Sequence[Role], launch: Launch) -> list[Section]:
         groups[-1].append(Seat(role, warp, barrier))
         warp, barrier = groups[-1][-1].end_warp, groups[-1][-1].end_barrier
     if not warp <= launch.warps <= round_up(warp, WARPGROUP_WARPS):
-        listed = ", ".join(f"`{role.name}` {role.seats} x {role.warps}" for role in roles)
-        raise ResourceError(
-            f"The roles take {warp} warps ({listed}), but the kernel has {launch.warps}.",
-            hint=f"give the kernel `warps={round_up(warp, WARPGROUP_WARPS)}`.",
-        )
+        raise _wrong_warps(roles, warp, launch.warps)
     if barrier > launch.target.named_barriers:
         raise ResourceError(f"The roles need {barrier} named barriers; a block has {launch.target.named_barriers}.")
     sections = [Section(tuple(seats), max(s.role.registers or 0 for s in seats) or None) for seats in groups]
     return _with_budgets(sections, launch) if any(section.registers for section in sections) else sections
+
+
+def _wrong_warps(roles: Sequence[Role], taken: int, given: int) -> ResourceError:
+    listed = ", ".join(f"`{role.name}` {role.seats} x {role.warps}" for role in roles)
+    message = f"The roles take {taken} warps ({listed}), but the kernel has {given}."
+    hint = f"give the kernel `warps={round_up(taken, WARPGROUP_WARPS)}`."
+    if (busy := sum(role.seats * role.warps for role in roles)) < taken:
+        message += (
+            f" A role of whole warpgroups starts at a multiple of {WARPGROUP_WARPS}, which leaves {taken - busy} idle."
+        )
+        if busy <= given <= round_up(busy, WARPGROUP_WARPS):
+            whole = " and ".join(f"`{role.name}`" for role in roles if role.warps % WARPGROUP_WARPS == 0)
+            hint = f"list {whole} first in `mg.specialize`, which avoids the gap, or {hint}"
+    return ResourceError(message, hint=hint)
 
 
 def _with_budgets(sections: list[Section], launch: Launch) -> list[Section]:

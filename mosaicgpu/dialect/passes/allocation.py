@@ -54,7 +54,7 @@ def allocate_shared(kernel: Kernel) -> SharedMemory:
         lines, largest = listing(placed.values())
         raise ResourceError(
             f"`{kernel.name}` needs {end:,} bytes of shared memory, but a block on {target.name} has "
-            f"{target.shared_bytes:,}. By buffer, in bytes:{lines}\nThe largest is made here:",
+            f"{target.shared_bytes:,}.\nBy buffer, in bytes:{lines}\nThe largest is made here:",
             largest.location,
             hint="use smaller tiles or fewer stages.",
         )

@@ -33,7 +33,7 @@ def allocate_tensor(kernel: Kernel) -> TensorMemory:
     if (used := end // CELL_BYTES) > COLUMNS:
         lines, largest = listing(placed.values(), CELL_BYTES)
         raise ResourceError(
-            f"`{kernel.name}` needs {used:,} columns of tensor memory, but a block has {COLUMNS}. "
+            f"`{kernel.name}` needs {used:,} columns of tensor memory, but a block has {COLUMNS}.\n"
             f"By buffer, in columns:{lines}\nThe largest is made here:",
             largest.location,
             hint="use narrower tiles or fewer stages, or share columns with `ref.reinterpret`.",

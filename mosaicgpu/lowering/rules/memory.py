@@ -35,7 +35,7 @@ def _slice(context: Context, op: Op, address: Address, *dynamic: FragmentedArray
     for axis, start in enumerate(memory.slice_starts(op["starts"], [context.index(s) for s in dynamic])):
         size, extent = op["sizes"][axis] or 1, ref.ref.shape[axis]
         if memory.bounds_slices(ref, axis) and not surely_inside(forms[axis], size, extent):
-            bounds.check_slice(context, ref, axis, start, size)
+            bounds.check_slice(context, ref, axis, start, op["sizes"][axis])
         offset += _start_offset(context, ref.ref, axis, address.as_index(start, op.result.ref.memory))
         if corner:
             corner[window.axes[axis]] += start
