@@ -80,6 +80,36 @@ def test_rows_beyond_four_gigabytes():
     assert_same(run(last_rows, spec((2, 1024), np.int8), x, grid=2), np.repeat(np.int8([[3], [5]]), 1024, axis=1))
 
 
+VOCABULARY = 50257
+
+
+def on_flat_logits(access, rows=65536):
+    def body(logits, out):
+        out[...] = access(logits.reshape(-1), mg.block_index(0))
+
+    return compiled(body, spec((128,), bf16), spec((rows, VOCABULARY), bf16), grid=rows)
+
+
+@pytest.mark.parametrize(
+    "access",
+    [
+        lambda flat, row: flat[mg.ds(row * VOCABULARY // 8 * 8, 128)],  # <-
+        lambda flat, row: flat[row * VOCABULARY],  # <-
+        lambda flat, row: flat[row * VOCABULARY + mg.iota(128)],  # <-
+    ],
+    ids=["start", "index", "index array"],
+)
+def test_32_bits_cannot_index_an_axis_whose_end_they_do_not_reach(access):
+    with refused(r"(?s)Axis 0 of `logits`.* too long for an index of int32.*astype\(jnp.int64\)` before multiplying"):
+        on_flat_logits(access)
+    on_flat_logits(lambda flat, row: access(flat, row.astype(jnp.int64)))
+    on_flat_logits(access, rows=2**31 // VOCABULARY)
+
+
+def test_32_bits_serve_on_a_long_axis_if_their_bounds_fit_or_they_reach_its_end():
+    on_flat_logits(lambda flat, row: flat[mg.ds(row * 128, 128)] + flat[row.astype(jnp.uint32) * VOCABULARY // 8])
+
+
 def test_an_access_past_the_edge_is_refused_before_launch():
     def body(x, out):
         out[mg.ds(mg.block_index(0) * 64, 64)] = 0  # <-

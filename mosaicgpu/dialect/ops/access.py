@@ -19,6 +19,7 @@ from mosaicgpu.dialect.ops.checks import (
     check_choice,
     check_inside,
     check_reachable,
+    check_reaches_end,
     check_space,
     check_writable,
     common_type,
@@ -113,9 +114,10 @@ def check_moved(
     expected = [(value, moved) for value in operands.data]
     if operands.mask is not None:
         expected.append((operands.mask, replace(moved, dtype=BOOL)))
-    for index in operands.indices:
+    for axis, index in zip(indexed, operands.indices, strict=True):
         if not is_integer(index.array.dtype) or is_storage_only(index.array.dtype):
             raise KernelError(f"An index array must hold integers of 8 bits or more, but this is {index.type}.")
+        check_reaches_end(index, ref, axis)
         own = range(indexed[0], len(shape) - (rank - 1 - indexed[-1]))
         extents = tuple(extent if d in own else 1 for d, extent in enumerate(shape))
         expected.append((index, ArrayType(extents, index.array.dtype, moved.layout.fit(extents))))

@@ -9,7 +9,7 @@ from mosaicgpu.dialect.builder import check_feature
 from mosaicgpu.dialect.ir import Scope, Value
 from mosaicgpu.dialect.types import ArrayType, RefType, Space
 from mosaicgpu.dialect.windows import overrun, window_of
-from mosaicgpu.dtypes import BOOL, describe, is_integer, is_storage_only
+from mosaicgpu.dtypes import BOOL, bit_width, describe, integer_range, is_integer, is_storage_only
 from mosaicgpu.errors import KernelError, LayoutError, Location
 from mosaicgpu.layouts.memory import WIDE_UNIT, MemoryLayout
 
@@ -28,6 +28,19 @@ def check_range(scope: Scope, value: Value, what: str, most: int) -> None:
     known = affine_of(value)
     if (scope.certain or known.static is not None) and (found := overrun(known, 1, most + 1)) is not None:
         raise KernelError(f"{what} must be from 0 to {most}, but it is {found}.")
+
+
+def check_reaches_end(index: Value, ref: Value, axis: int) -> None:
+    """Refuses a 32-bit index on an axis so long that the arithmetic which made it may have wrapped."""
+    dtype, extent = index.array.dtype, ref.ref.shape[axis]
+    # A form that would wrap in its type keeps no bounds.
+    if bit_width(dtype) == 32 and extent > integer_range(dtype).stop and affine_of(index).bounds() is None:
+        raise KernelError(
+            f"Axis {axis} of {window_of(ref).name}, {ref.type}, is too long for an index of {dtype.name}, which would "
+            "wrap around before its end.",
+            related=[("The index comes from:", index.location)],
+            hint="convert with `.astype(jnp.int64)` before multiplying, as in `row.astype(jnp.int64) * length`.",
+        )
 
 
 def check_condition(value: Value) -> None:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from mosaicgpu.dialect.affine import Affine, affine_of
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
-from mosaicgpu.dialect.ops.checks import check_index, check_inside, check_reachable, check_space
+from mosaicgpu.dialect.ops.checks import check_index, check_inside, check_reachable, check_reaches_end, check_space
 from mosaicgpu.dialect.splitting import (
     MERGES,
     Dimension,
@@ -94,8 +94,10 @@ def slice_(
         raise KernelError(f"A slice of {name} needs a start and a size for each of its {len(memory.shape)} axes.")
     if 0 in memory.shape:
         raise KernelError(f"{name}, {ref.type}, has no elements.", hint=EMPTY_HINT)
-    for start in dynamic:
-        check_index(start, "A slice's start")
+    for axis, start in enumerate(slice_starts(starts, dynamic)):
+        if isinstance(start, Value):
+            check_index(start, "A slice's start")
+            check_reaches_end(start, ref, axis)
     for axis, (form, size, extent) in enumerate(zip(start_forms(starts, dynamic), sizes, memory.shape, strict=True)):
         if size is not None and size < 1:
             raise KernelError(f"This slice of {name} is empty along axis {axis}.")
