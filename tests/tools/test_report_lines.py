@@ -95,6 +95,42 @@ def test_conflicts_and_sectors_are_those_that_the_simulator_counts():
     assert f"store `out` f32[64,32]: uncoalesced: {touched} sectors for {least}" in str(report)
 
 
+def test_layouts_that_leave_most_threads_holding_copies():
+    def body(odd, x, bias, ids, square, out):
+        mg.device_assert(odd[...] > 0, "")  # odd
+        v = x.load(mg.Layout.strided((16, 40), vector=8))  # runs
+        out[:16, :40] = v  # stored
+        out[0, :8] = x.at[0, :8].load(mg.Layout.strided((8,), vector=8))  # few
+        columns = bias.load(mg.Layout.wgmma_columns())  # broadcast
+        rows = ids.load(mg.Layout.wgmma_columns())  # indices
+        out[...] = square.at[:, rows].load(WGMMA).astype(f32) + 2 * columns
+        out[...] = mg.mma(square, square)  # operands
+
+    arguments = spec((1001,)), spec((16, 40)), spec((64,)), spec((64,), i32), spec((64, 64), f16)
+    report = mg.report(compiled(body, spec((64, 64)), *arguments))
+    flags = [(name, flag) for name, note in marked(report, "load", "store") for flag in note.flags]
+    assert [(name, flag.label) for name, flag in flags if "distinct" in flag.label] == [
+        ("odd", "only 1 of 128 threads holds distinct elements"),
+        ("runs", "only 16 of 128 threads hold distinct elements"),
+        ("stored", "only 16 of 128 threads hold distinct elements"),
+    ]
+    assert "!! load `x` f32[16,40]" in str(report) and "Each thread holds 1,001." in str(report)
+
+
+def test_an_access_that_only_its_start_keeps_narrow_says_so():
+    def body(start, x, out):
+        i = start[...]
+        out[0] = x[mg.ds(i, 1024)]  # unknown
+        out[1] = x[mg.ds(2 * i, 1024)]  # even
+        out[2] = x[mg.ds(mg.multiple_of(i, 4), 1024)]  # asserted
+        out[3] = x.at[mg.ds(i, 1024)].load(mg.Layout.strided((1024,)))  # narrow anyway
+
+    report = mg.report(compiled(body, spec((4, 1024)), spec((), i32), spec((4096,))))
+    remarks = {name: remark for name, note in marked(report, "load", "store") for remark in note.remarks}
+    assert list(remarks) == ["unknown", "even"]
+    assert "multiple of 4 B. Aligned, it would move 16 B" in remarks["unknown"] and "of 8 B" in remarks["even"]
+
+
 def test_each_conversion_has_its_way():
     def body(x, out, counter):
         w = x.load(ROWS)

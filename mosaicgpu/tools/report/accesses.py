@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from mosaicgpu.dialect.ir import Op, Value
@@ -13,10 +13,12 @@ from mosaicgpu.dialect.ops.peers import multicast_blocks
 from mosaicgpu.dialect.types import Space
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import bit_width
+from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.banks import BANK_BYTES
 from mosaicgpu.layouts.transfer import MAX_VECTOR_BYTES, plan_transfer
 from mosaicgpu.lowering.journal import Entry, Moved
 from mosaicgpu.tools.report.notes import Flag, Instructions, Level, Note, counted
+from mosaicgpu.tools.report.spread import with_spread
 from mosaicgpu.tools.report.transfers import assess
 
 SWAP_LOOP_COST = 16  # It makes two round trips at the least.
@@ -25,13 +27,18 @@ FEW_INSTRUCTIONS = 4  # So few are not worth widening.
 _GATHERED = "The indices decide which banks or sectors it touches."
 
 
-def plain_access(op: Op, entry: Entry) -> Iterator[Note]:
+def plain_access(op: Op, entry: Entry, needed_as_copies: Container[Value]) -> Iterator[Note]:
     kind, moved = ("load", op.result) if op.kind is access.load else ("store", op.operands[-1])
     subjects = (f"{_name(op.operands[0])} {moved.type}",)
     # Lowering emits the whole vectors first, and then any path for the threads whose mask cuts one.
     for position, transfer in enumerate(entry.transfers):
         note = _transfer_note(kind, subjects, transfer)
-        yield _fallback(note) if position else note
+        if position:
+            yield _fallback(note)
+            continue
+        note = replace(note, remarks=(*note.remarks, *_misalignment(transfer, moved.array.layout)))
+        is_needed = op.kind is access.load and moved in needed_as_copies
+        yield note if is_needed else with_spread(note, moved.array, op.scope.warps)
     if swaps := counted(entry.opcodes, "atom."):
         note = _by_swapping(Note(kind, subjects, swaps, remarks=("Half a byte is written through its word.",)))
         yield _fallback(note) if entry.transfers else note
@@ -89,6 +96,20 @@ def _transfer_note(
         flags += (Flag(Level.NOTABLE, "narrow"),)
         cost += each.repeats * (1 - nbytes / MAX_VECTOR_BYTES)
     return Note(kind, subjects, (each,), flags=flags, remarks=(_GATHERED,) * moved.gathered, cost=cost)
+
+
+def _misalignment(moved: Moved, layout: Layout) -> Iterator[str]:
+    """A remark, if all that keeps a global access from being wider is what is known of its start."""
+    memory = moved.memory
+    if moved.space != "global" or moved.gathered:
+        return
+    aligned = plan_transfer(layout, replace(memory, alignment=MAX_VECTOR_BYTES * memory.per_byte), matrices=False)
+    if len(aligned.offsets) > len(moved.plan.offsets):
+        yield (
+            f"The slice's start is only known to be a multiple of {memory.alignment / memory.per_byte:g} B. Aligned, "
+            f"it would move {len(aligned.offsets) * memory.bits // 8} B at a time. If it is, say so with "
+            "`mg.multiple_of`."
+        )
 
 
 def _by_swapping(note: Note) -> Note:

@@ -28,6 +28,7 @@ from mosaicgpu.lowering.journal import Entry
 from mosaicgpu.tools.report import accesses, ordering
 from mosaicgpu.tools.report.conversions import conversion
 from mosaicgpu.tools.report.notes import Level, Line, Note, counted, line_of, merged
+from mosaicgpu.tools.report.spread import needed_as_copies
 
 _AUTHORS = (custom.inline_ptx, custom.custom)
 _CONVERSIONS = (arrays.to_layout, arrays.reshape, arrays.slice_, arrays.concatenate, reductions.reduce)
@@ -43,8 +44,9 @@ class _Seen(NamedTuple):
 def take_notes(kernel: Kernel, journal: Mapping[Op, Entry], listing: Mapping[Line, Counter[str]]) -> list[Note]:
     """In the order of files, lines and ops."""
     hazards = explain_barriers(kernel)
+    plain_access = functools.partial(accesses.plain_access, needed_as_copies=needed_as_copies(kernel))
     takers: dict[OpKind, Callable[[Op, Entry], Iterable[Note]]] = {
-        **dict.fromkeys((access.load, access.store), accesses.plain_access),
+        **dict.fromkeys((access.load, access.store), plain_access),
         access.atomic: lambda op, entry: [*accesses.atomic(op, entry), *conversion(op, entry)],
         cp_async.load: accesses.lane_copy,
         **dict.fromkeys((tma.load, tma.store, tma.prefetch), accesses.tma_copy),
