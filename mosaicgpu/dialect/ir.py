@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mosaicgpu.dialect.batch import Batch
+from mosaicgpu.dialect.splitting import UNSTATED, Dimension, Duty, Splitting
 from mosaicgpu.dialect.types import ArrayType, RefType, Type
 from mosaicgpu.errors import KernelError, Location
 from mosaicgpu.targets import Target
@@ -147,6 +148,12 @@ class Op:
         return self.kind.pure and self.attributes.get("pure", True)
 
     @property
+    def keeps_registers(self) -> bool:
+        """Whether its results may be in the very registers of its operands."""
+        keeps = self.kind.keeps_registers
+        return keeps(self) if callable(keeps) else keeps
+
+    @property
     def scope(self) -> Scope:
         return self.parent.scope
 
@@ -159,7 +166,7 @@ class Op:
         return (op for region in self.regions for op in region.walk())
 
     def effects(self) -> list[Effect]:
-        return list(self.kind.list_effects(self))
+        return [] if self.kind.list_effects is None else list(self.kind.list_effects(self))
 
 
 @dataclass(eq=False)
@@ -189,9 +196,11 @@ class OpKind:
     check: Callable[..., Type | Iterable[Type] | None]
     pure: bool
     feature: str | None  # What the target must have.
-    list_effects: Callable[[Op], Iterable[Effect]] = lambda op: ()
+    keeps_registers: bool | Callable[[Op], bool]
+    list_effects: Callable[[Op], Iterable[Effect]] | None = None
     record_facts: Callable[[Op], None] = lambda op: None
     open_region: Callable[..., Region] | None = None
+    splitting: Splitting = UNSTATED
 
     @property
     def defaults(self) -> Mapping[str, Any]:
@@ -203,12 +212,26 @@ class OpKind:
         self.open_region = function
 
     def effects(self, function: Callable[[Op], Iterable[Effect]]) -> None:
-        """Decorates the function that says how the op touches memory and synchronises."""
+        """Decorates the function that says how the op touches memory and synchronises. An op that is not pure, or
+        that loads, must have one, even if it gives nothing."""
         self.list_effects = function
 
     def facts(self, function: Callable[[Op], None]) -> None:
         """Decorates the function that notes on a new op's results what is known of them before the kernel runs."""
         self.record_facts = function
+
+    def splits(
+        self,
+        dimensions: Callable[[Op], Iterable[Dimension]] = lambda op: (),
+        *,
+        duty: Duty | None = None,
+        obstacle: str = "needs all of that axis at once",
+        never_whole: Callable[[Op], str | None] = lambda op: None,
+    ) -> None:
+        """Says along which dimensions the op falls into parts, and who runs it if it is whole. It can decorate the
+        function that gives them. An op that never says is refused in a role with groups."""
+        assert duty or self.pure, f"{self.name} is not pure, so it must say whether one group or each runs it"
+        self.splitting = Splitting(dimensions, duty or Duty.EACH, obstacle, never_whole)
 
     def __repr__(self) -> str:
         return self.name
@@ -217,13 +240,15 @@ class OpKind:
 OP_KINDS: dict[str, OpKind] = {}
 
 
-def define(name: str, *, pure: bool = False, feature: str | None = None) -> Callable[[Callable[..., Any]], OpKind]:
+def define(
+    name: str, *, pure: bool = False, feature: str | None = None, keeps_registers: bool | Callable[[Op], bool] = False
+) -> Callable[[Callable[..., Any]], OpKind]:
     """Decorates an op's check, and gives its kind."""
 
     def register(check: Callable[..., Any]) -> OpKind:
         if name in OP_KINDS:
             raise KernelError(f"An op called {name} exists already.")
-        OP_KINDS[name] = OpKind(name, check, pure, feature)
+        OP_KINDS[name] = OpKind(name, check, pure, feature, keeps_registers)
         return OP_KINDS[name]
 
     return register

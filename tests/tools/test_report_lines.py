@@ -11,6 +11,9 @@ import pytest
 
 import mosaicgpu as mg
 from mosaicgpu import kernels
+from mosaicgpu.dialect import ir
+from mosaicgpu.language.tracing import emit
+from mosaicgpu.lowering.context import RULES
 from tests.support import bf16, compiled, f16, f32, fetch, i32, send, spec
 from tests.tools.evidence import differences, extra_passes
 
@@ -92,6 +95,42 @@ def test_conflicts_and_sectors_are_those_that_the_simulator_counts():
     assert f"store `out` f32[64,32]: uncoalesced: {touched} sectors for {least}" in str(report)
 
 
+def test_layouts_that_leave_most_threads_holding_copies():
+    def body(odd, x, bias, ids, square, out):
+        mg.device_assert(odd[...] > 0, "")  # odd
+        v = x.load(mg.Layout.strided((16, 40), vector=8))  # runs
+        out[:16, :40] = v  # stored
+        out[0, :8] = x.at[0, :8].load(mg.Layout.strided((8,), vector=8))  # few
+        columns = bias.load(mg.Layout.wgmma_columns())  # broadcast
+        rows = ids.load(mg.Layout.wgmma_columns())  # indices
+        out[...] = square.at[:, rows].load(WGMMA).astype(f32) + 2 * columns
+        out[...] = mg.mma(square, square)  # operands
+
+    arguments = spec((1001,)), spec((16, 40)), spec((64,)), spec((64,), i32), spec((64, 64), f16)
+    report = mg.report(compiled(body, spec((64, 64)), *arguments))
+    flags = [(name, flag) for name, note in marked(report, "load", "store") for flag in note.flags]
+    assert [(name, flag.label) for name, flag in flags if "distinct" in flag.label] == [
+        ("odd", "only 1 of 128 threads holds distinct elements"),
+        ("runs", "only 16 of 128 threads hold distinct elements"),
+        ("stored", "only 16 of 128 threads hold distinct elements"),
+    ]
+    assert "!! load `x` f32[16,40]" in str(report) and "Each thread holds 1,001." in str(report)
+
+
+def test_an_access_that_only_its_start_keeps_narrow_says_so():
+    def body(start, x, out):
+        i = start[...]
+        out[0] = x[mg.ds(i, 1024)]  # unknown
+        out[1] = x[mg.ds(2 * i, 1024)]  # even
+        out[2] = x[mg.ds(mg.multiple_of(i, 4), 1024)]  # asserted
+        out[3] = x.at[mg.ds(i, 1024)].load(mg.Layout.strided((1024,)))  # narrow anyway
+
+    report = mg.report(compiled(body, spec((4, 1024)), spec((), i32), spec((4096,))))
+    remarks = {name: remark for name, note in marked(report, "load", "store") for remark in note.remarks}
+    assert list(remarks) == ["unknown", "even"]
+    assert "multiple of 4 B. Aligned, it would move 16 B" in remarks["unknown"] and "of 8 B" in remarks["even"]
+
+
 def test_each_conversion_has_its_way():
     def body(x, out, counter):
         w = x.load(ROWS)
@@ -135,6 +174,19 @@ def test_inserted_barriers_name_the_other_line_of_their_hazard():
     in_helper = [note for note in report.notes if note.file.endswith("support.py") and note.inserted]
     assert [(note.kind, mark(note.causes[-1])) for note in in_helper] == [("fence", "write"), ("barrier", "write")]
     assert "Box 64 x 64, 16,384 B" in str(report) and "(3 trips)" in str(report)
+
+
+def test_a_barrier_inside_an_op_that_the_report_does_not_know_has_its_name(monkeypatch):
+    monkeypatch.setattr(ir, "OP_KINDS", {})
+    new = ir.define("mg.new")(lambda scope: None)
+    monkeypatch.setitem(RULES, new, lambda context, op: context.sync())
+
+    def body(out):
+        mg.Barrier().arrive()
+        mg.loop(3)(lambda i: (emit(new), None)[1])
+
+    found = [(note.subject, note.trips) for note in checked(body, spec(())).notes if note.kind == "barrier"]
+    assert found == [("as the block starts or ends", ()), ("inside mg.new", (3,))]
 
 
 def test_without_automatic_barriers_only_scratch_is_guarded():

@@ -19,10 +19,12 @@ from mosaicgpu.dialect.ops.checks import (
     check_choice,
     check_inside,
     check_reachable,
+    check_reaches_end,
     check_space,
     check_writable,
     common_type,
 )
+from mosaicgpu.dialect.splitting import Dimension, Duty, shape_of
 from mosaicgpu.dialect.types import ArrayType, Space, array_type
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BOOL, DType, bit_width, describe, is_float, is_integer, is_storage_only
@@ -38,6 +40,10 @@ UPDATES = ("add", "min", "max", "and", "or", "xor", "exchange", "cas", "load", "
 READS = ("load", "wait")
 ORDERS = ("relaxed", "acquire", "release", "acq_rel")
 _FEWER_ORDERS = {**dict.fromkeys(READS, ("relaxed", "acquire")), "store": ("relaxed", "release")}
+_EDGE_HINT = (
+    "give it a `mask=`, or keep it inside the array. Only TMA clips at the edge, and a copy takes `ref.at[index]`, "
+    "since `ref[index]` loads."
+)
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,7 @@ def check_moved(
     if 0 in ref.ref.shape:
         raise KernelError(f"{name}, {ref.type}, has no elements.")
     if operands.mask is None:
-        check_inside(scope, ref, "give it a `mask=`, or keep it inside the array. Only TMA clips at the edge.")
+        check_inside(scope, ref, _EDGE_HINT)
     if cache is not None:
         check_space(ref, Space.GLOBAL, "What has a cache hint")
         check_choice("cache", cache, CACHE_HINTS)
@@ -108,9 +114,10 @@ def check_moved(
     expected = [(value, moved) for value in operands.data]
     if operands.mask is not None:
         expected.append((operands.mask, replace(moved, dtype=BOOL)))
-    for index in operands.indices:
+    for axis, index in zip(indexed, operands.indices, strict=True):
         if not is_integer(index.array.dtype) or is_storage_only(index.array.dtype):
             raise KernelError(f"An index array must hold integers of 8 bits or more, but this is {index.type}.")
+        check_reaches_end(index, ref, axis)
         own = range(indexed[0], len(shape) - (rank - 1 - indexed[-1]))
         extents = tuple(extent if d in own else 1 for d, extent in enumerate(shape))
         expected.append((index, ArrayType(extents, index.array.dtype, moved.layout.fit(extents))))
@@ -239,3 +246,28 @@ def _(op: Op) -> Iterator[Effect]:
         yield Scratch(arrays.exchange_for(moved.array, moved.array.layout).nbytes)
     elif holds_group(op):
         yield Sync()
+
+
+def moved_axes(op: Op, first_index: int = 1) -> Iterator[Dimension]:
+    """Each axis of what moves comes from the ref, or else from the index arrays."""
+    indexed, rank = op["indexed"], len(shape_of(op.operands[0]))
+    indices = range(first_index, first_index + len(indexed))
+    moved = len(shape_of(op.operands[first_index])) if indexed else rank
+    picked = range(indexed[0], moved - (rank - 1 - indexed[-1])) if indexed else range(0)
+    for axis in range(moved):
+        axes = [axis if shape_of(operand) else None for operand in op.operands]
+        if axis in picked:
+            axes[0] = None
+        else:
+            axes[0] = axis if axis < picked.start else axis + rank - moved
+            axes[indices.start : indices.stop] = [None] * len(indices)
+        yield Dimension(tuple(axes), (axis,) * len(op.results))
+
+
+def _fetches(op: Op) -> str | None:
+    return "must act once, yet every group needs what it gives" if op.results else None
+
+
+load.splits(moved_axes)
+store.splits(moved_axes, duty=Duty.FIRST)
+atomic.splits(moved_axes, duty=Duty.FIRST, never_whole=_fetches)

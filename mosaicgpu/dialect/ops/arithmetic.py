@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from mosaicgpu.dialect.affine import Affine, affine_of, note_affine, unknown
 from mosaicgpu.dialect.ir import Op, OpKind, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_index, common_type
+from mosaicgpu.dialect.splitting import Dimension, Duty, aligned, shape_of
 from mosaicgpu.dialect.types import ArrayType, array_type, scalar_type
 from mosaicgpu.dtypes import BOOL, F32, DType, bit_width, integer_range, is_float, is_integer, is_storage_only
 from mosaicgpu.errors import KernelError, LayoutError
@@ -42,7 +43,9 @@ def _elementwise(name: str, arity: int, domain: str, result: DType | None = None
             raise KernelError(f"`{name}` takes {domain}, but got {common}.", hint="convert it with `.astype`.")
         return common if result is None else replace(common, dtype=result)
 
-    return define(f"mg.{name}", pure=True)(check)
+    kind = define(f"mg.{name}", pure=True)(check)
+    kind.splits(aligned)
+    return kind
 
 
 negative = _elementwise("negative", 1, "numbers")
@@ -87,13 +90,20 @@ def math_(scope: Scope, *operands: Value, function: str, approx: bool = False) -
     return common
 
 
-@define("mg.cast", pure=True)
+def _keeps_bits(op: Op) -> bool:
+    """Between integers a cast only renames, unless it clamps them or packs another number of them in a word."""
+    old, new = op.operands[0].array.dtype, op["dtype"]
+    packed_alike = min(bit_width(old), 32) == min(bit_width(new), 32)
+    return is_integer(old) and is_integer(new) and packed_alike and (old == new or not op["saturate"])
+
+
+@define("mg.cast", pure=True, keeps_registers=_keeps_bits)
 def cast(scope: Scope, value: Value, *, dtype: DType, saturate: bool = False) -> ArrayType:
     """With `saturate`, what lies beyond the range of `dtype`, infinities too, becomes its nearest finite value."""
     return replace(value.array, dtype=dtype)
 
 
-@define("mg.bitcast", pure=True)
+@define("mg.bitcast", pure=True, keeps_registers=True)
 def bitcast(scope: Scope, value: Value, *, dtype: DType) -> ArrayType:
     """To a narrower type it adds a last axis, and to a wider one it takes that away. Low bits come first."""
     source = value.array
@@ -128,6 +138,20 @@ def multiple_of(scope: Scope, value: Value, *, multiple: int) -> ArrayType:
     if known.constant % math.gcd(known.step, multiple):
         raise KernelError(f"This value is never a multiple of {multiple}.")
     return value.array
+
+
+multiple_of.effects(lambda op: [])
+
+
+def _common_axes(op: Op) -> Iterator[Dimension]:
+    return aligned(op, range(min(len(shape_of(op.operands[0])), len(shape_of(op.result)))))
+
+
+for _kind in (select, math_, cast):
+    _kind.splits(aligned)
+bitcast.splits(_common_axes, obstacle="joins the elements along that axis")
+constant.splits(duty=Duty.EACH)
+multiple_of.splits(duty=Duty.EACH)
 
 
 def _integer_facts(*kinds: OpKind) -> Callable[[Callable[..., Affine | int]], None]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from mosaicgpu.dialect.effects import Effect, Scratch
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_choice
+from mosaicgpu.dialect.splitting import MERGES, Dimension, aligned, reshaped_axes, shape_of, through, transposed_axes
 from mosaicgpu.dialect.types import ArrayType, array_type
 from mosaicgpu.dtypes import U8, DType, bit_width, describe, is_integer, is_storage_only
 from mosaicgpu.errors import KernelError, LayoutError
@@ -29,7 +30,7 @@ def iota(scope: Scope, *, shape: tuple[int, ...], dtype: DType, axis: int, layou
     return array_type(shape, dtype, layout, scope.warps)
 
 
-@define("mg.broadcast", pure=True)
+@define("mg.broadcast", pure=True, keeps_registers=True)
 def broadcast(scope: Scope, value: Value, *, shape: tuple[int, ...], layout: Layout) -> ArrayType:
     """Stretches a scalar, or axes of extent 1. No data moves, so the operand must already be where it is needed."""
     source, result = value.array, array_type(shape, value.array.dtype, layout, scope.warps)
@@ -41,7 +42,7 @@ def broadcast(scope: Scope, value: Value, *, shape: tuple[int, ...], layout: Lay
     return result
 
 
-@define("mg.expand", pure=True)
+@define("mg.expand", pure=True, keeps_registers=True)
 def expand(scope: Scope, value: Value, *, axes: tuple[int, ...]) -> ArrayType:
     source = value.array
     if axes != normalize_axes(axes, len(source.shape) + len(axes)):
@@ -49,7 +50,7 @@ def expand(scope: Scope, value: Value, *, axes: tuple[int, ...]) -> ArrayType:
     return ArrayType(insert_axes(source.shape, axes, 1), source.dtype, source.layout.expand(axes))
 
 
-@define("mg.transpose", pure=True)
+@define("mg.transpose", pure=True, keeps_registers=True)
 def transpose(scope: Scope, value: Value, *, axes: tuple[int, ...]) -> ArrayType:
     source = value.array
     if sorted(axes) != list(range(len(source.shape))):
@@ -57,7 +58,7 @@ def transpose(scope: Scope, value: Value, *, axes: tuple[int, ...]) -> ArrayType
     return ArrayType(tuple(source.shape[d] for d in axes), source.dtype, source.layout.transpose(*axes))
 
 
-@define("mg.reshape", pure=True)
+@define("mg.reshape", pure=True, keeps_registers=True)
 def reshape(scope: Scope, value: Value, *, shape: tuple[int, ...], layout: Layout) -> ArrayType:
     if math.prod(shape) != math.prod(value.array.shape):
         raise KernelError(f"{value.type} does not have the elements of the shape {shape}.")
@@ -69,7 +70,7 @@ def reshapes_in_place(op: Op) -> bool:
     return reshaped(source.layout, source.shape, result.shape) == result.layout
 
 
-@define("mg.slice", pure=True)
+@define("mg.slice", pure=True, keeps_registers=True)
 def slice_(
     scope: Scope, value: Value, *, starts: tuple[int, ...], sizes: tuple[int, ...], steps: tuple[int, ...]
 ) -> ArrayType:
@@ -90,7 +91,7 @@ def slice_move(op: Op) -> WarpMove | None:
     return plan_warp_move(source.layout, source.shape, result.layout, result.shape, op["starts"])
 
 
-@define("mg.concatenate", pure=True)
+@define("mg.concatenate", pure=True, keeps_registers=True)
 def concatenate(scope: Scope, first: Value, *others: Value, axis: int, layout: Layout) -> ArrayType:
     return array_type(joined_shape([first, *others], axis), first.array.dtype, layout, scope.warps)
 
@@ -112,7 +113,7 @@ def concatenates_in_place(op: Op) -> bool:
     return all(operand.array.layout == op.result.array.layout for operand in op.operands)
 
 
-@define("mg.to_layout", pure=True)
+@define("mg.to_layout", pure=True, keeps_registers=True)
 def to_layout(scope: Scope, value: Value, *, layout: Layout, at_most: str = COSTS[-1]) -> ArrayType:
     source, result = value.array, array_type(value.array.shape, value.array.dtype, layout, scope.warps)
     check_choice("at_most", at_most, COSTS)
@@ -155,3 +156,33 @@ def _(op: Op) -> Iterator[Effect]:
     source, layout = op.operands[0].array, op.result.array.layout
     if conversion_move(source, layout) is None:
         yield Scratch(exchange_for(source, layout).nbytes)
+
+
+@broadcast.splits
+def _(op: Op) -> Iterator[Dimension]:
+    source = shape_of(op.operands[0])
+    for axis, extent in enumerate(op["shape"]):
+        yield through(op, axis if source and source[axis] == extent else None, axis)
+
+
+@expand.splits
+def _(op: Op) -> Iterator[Dimension]:
+    kept = (axis for axis in range(len(shape_of(op.result))) if axis not in op["axes"])
+    return (through(op, source, axis) for source, axis in enumerate(kept))
+
+
+def _unsliced_axes(op: Op) -> Iterator[Dimension]:
+    spans = zip(op["sizes"], op["steps"], shape_of(op.operands[0]), strict=True)
+    return aligned(op, (axis for axis, (size, step, extent) in enumerate(spans) if (size, step) == (extent, 1)))
+
+
+def _unjoined_axes(op: Op) -> Iterator[Dimension]:
+    return aligned(op, (axis for axis in range(len(shape_of(op.result))) if axis != op["axis"]))
+
+
+iota.splits(aligned)
+to_layout.splits(aligned)
+transpose.splits(transposed_axes)
+reshape.splits(reshaped_axes, obstacle=MERGES)
+slice_.splits(_unsliced_axes, obstacle="picks elements along that axis, which would move them between groups")
+concatenate.splits(_unjoined_axes, obstacle="joins along that axis, which would move elements between groups")

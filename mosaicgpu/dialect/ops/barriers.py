@@ -8,6 +8,7 @@ from dataclasses import replace
 from mosaicgpu.dialect.effects import Advance, Effect, Observe, Publish, Sync
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.checks import check_index, check_range
+from mosaicgpu.dialect.splitting import Duty
 from mosaicgpu.dialect.types import BarrierKind, BarrierType
 from mosaicgpu.errors import KernelError
 
@@ -125,9 +126,16 @@ named_arrive = define("mg.named_barrier.arrive")(_check_named)
 named_wait = define("mg.named_barrier.wait")(_check_named)
 
 arrive.effects(lambda op: [Publish(), Advance(declaration_of(op.operands[0]))])
+expect.effects(lambda op: [])  # It only holds a phase back.
 wait.effects(lambda op: [Observe(declaration_of(op.operands[0]))])
 named_arrive.effects(lambda op: [Publish(by_warp=True)])
 named_wait.effects(lambda op: [Publish(by_warp=True), Sync()])
+
+for _kind in (barrier, named_barrier):
+    _kind.splits(duty=Duty.BLOCK)
+for _kind in (index, arrive, wait, named_arrive, named_wait):
+    _kind.splits(duty=Duty.EACH)
+expect.splits(duty=Duty.FIRST)  # The parts of a copy have the bytes of the whole.
 
 
 def copy_arrival(barrier: Value) -> Iterator[Effect]:

@@ -9,7 +9,7 @@ from mosaicgpu.dialect.builder import check_feature
 from mosaicgpu.dialect.ir import Scope, Value
 from mosaicgpu.dialect.types import ArrayType, RefType, Space
 from mosaicgpu.dialect.windows import overrun, window_of
-from mosaicgpu.dtypes import BOOL, describe, is_integer, is_storage_only
+from mosaicgpu.dtypes import BOOL, bit_width, describe, integer_range, is_integer, is_storage_only
 from mosaicgpu.errors import KernelError, LayoutError, Location
 from mosaicgpu.layouts.memory import WIDE_UNIT, MemoryLayout
 
@@ -28,6 +28,19 @@ def check_range(scope: Scope, value: Value, what: str, most: int) -> None:
     known = affine_of(value)
     if (scope.certain or known.static is not None) and (found := overrun(known, 1, most + 1)) is not None:
         raise KernelError(f"{what} must be from 0 to {most}, but it is {found}.")
+
+
+def check_reaches_end(index: Value, ref: Value, axis: int) -> None:
+    """Refuses a 32-bit index on an axis so long that the arithmetic which made it may have wrapped."""
+    dtype, extent = index.array.dtype, ref.ref.shape[axis]
+    # A form that would wrap in its type keeps no bounds.
+    if bit_width(dtype) == 32 and extent > integer_range(dtype).stop and affine_of(index).bounds() is None:
+        raise KernelError(
+            f"Axis {axis} of {window_of(ref).name}, {ref.type}, is too long for an index of {dtype.name}, which would "
+            "wrap around before its end.",
+            related=[("The index comes from:", index.location)],
+            hint="convert with `.astype(jnp.int64)` before multiplying, as in `row.astype(jnp.int64) * length`.",
+        )
 
 
 def check_condition(value: Value) -> None:
@@ -95,8 +108,9 @@ def check_inside(scope: Scope, ref: Value, hint: str) -> None:
     window = window_of(ref)
     for axis, (size, extent) in enumerate(zip(window.sizes, window.root.ref.shape, strict=True)):
         if scope.certain and (first := overrun(window.start(axis), size, extent)) is not None:
+            what = f"{first}:{first + size}" if axis in window.axes else f"index {first}"
             raise KernelError(
-                f"This access reaches {first}:{first + size} along axis {axis} of {window.name}, {window.root.type}.",
+                f"This access reaches {what} along axis {axis} of {window.name}, {window.root.type}.",
                 hint=hint,
             )
 
@@ -120,10 +134,13 @@ def layout_origin(value: Value) -> Location | None:
     return value.location
 
 
-def layout_mismatch(a: Value, b: Value, problem: str = "The layouts of these values do not match.") -> LayoutError:
+def layout_mismatch(
+    a: Value, b: Value, problem: str = "The layouts of these values do not match.", *, hint: str | None = None
+) -> LayoutError:
     return LayoutError(
         problem,
         related=[(f"The {v.type} has {v.array.layout}, which comes from:", layout_origin(v)) for v in (a, b)],
-        hint="load or make one in the layout of the other (`layout=x.layout`, or `x.layout.reduce(axis)` for what "
+        hint=hint
+        or "load or make one in the layout of the other (`layout=x.layout`, or `x.layout.reduce(axis)` for what "
         "broadcasts along an axis), or convert it with `.to_layout(...)`.",
     )

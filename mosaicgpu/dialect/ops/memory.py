@@ -9,7 +9,17 @@ from typing import TypeVar
 
 from mosaicgpu.dialect.affine import Affine, affine_of
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
-from mosaicgpu.dialect.ops.checks import check_index, check_inside, check_reachable, check_space
+from mosaicgpu.dialect.ops.checks import check_index, check_inside, check_reachable, check_reaches_end, check_space
+from mosaicgpu.dialect.splitting import (
+    MERGES,
+    Dimension,
+    Duty,
+    aligned,
+    is_descriptor,
+    reshaped_axes,
+    through,
+    transposed_axes,
+)
 from mosaicgpu.dialect.types import RefType, Space, argument_type
 from mosaicgpu.dialect.windows import overrun, window_of
 from mosaicgpu.dtypes import DType, bit_width, byte_count, describe
@@ -84,15 +94,21 @@ def slice_(
         raise KernelError(f"A slice of {name} needs a start and a size for each of its {len(memory.shape)} axes.")
     if 0 in memory.shape:
         raise KernelError(f"{name}, {ref.type}, has no elements.", hint=EMPTY_HINT)
-    for start in dynamic:
-        check_index(start, "A slice's start")
+    for axis, start in enumerate(slice_starts(starts, dynamic)):
+        if isinstance(start, Value):
+            check_index(start, "A slice's start")
+            check_reaches_end(start, ref, axis)
     for axis, (form, size, extent) in enumerate(zip(start_forms(starts, dynamic), sizes, memory.shape, strict=True)):
         if size is not None and size < 1:
             raise KernelError(f"This slice of {name} is empty along axis {axis}.")
         # Under a condition, a computed start may be guarded against just this.
         reached = scope.certain or starts[axis] is not None
         if reached and bounds_slices(ref, axis) and (first := overrun(form, size or 1, extent)) is not None:
-            raise KernelError(f"The slice {first}:{first + (size or 1)} is outside axis {axis} of {name}, {ref.type}.")
+            what = f"index {first}" if size is None else f"slice {first}:{first + size}"
+            raise KernelError(
+                f"The {what} is outside axis {axis} of {name}, {ref.type}.",
+                hint=f"add {extent}: a run-time index does not wrap around." if size is None and first < 0 else None,
+            )
         try:
             memory = memory.window(axis, form.start, size or 1)
         except LayoutError as error:
@@ -109,6 +125,16 @@ def _(op: Op) -> None:
         starts[axis], sizes[axis] = parent.start(axis) + start, size or 1
     axes = tuple(axis for axis, size in zip(parent.axes, op["sizes"], strict=True) if size is not None)
     op.result.window = replace(parent, starts=tuple(starts), sizes=tuple(sizes), axes=axes)
+
+
+@slice_.splits
+def _(op: Op) -> Iterator[Dimension]:
+    """A window on less than a whole axis leaves the ref whole: each part is a narrower window on it."""
+    ref = op.operands[0]
+    kept = (axis for axis, size in enumerate(op["sizes"]) if size is not None)
+    for new, old in enumerate(kept):
+        covers = (op["starts"][old], op["sizes"][old]) == (0, ref.ref.shape[old])
+        yield through(op, old if covers or is_descriptor(ref) else None, new)
 
 
 @define("mg.ref.transpose", pure=True)
@@ -170,3 +196,10 @@ def _start_frame(op: Op) -> None:
 
 for _kind in (reshape, bitcast, reinterpret):
     _kind.facts(_start_frame)
+
+smem.splits(duty=Duty.BLOCK)
+workspace.splits(duty=Duty.BLOCK)
+transpose.splits(transposed_axes)
+reshape.splits(reshaped_axes, obstacle=MERGES)
+bitcast.splits(aligned)
+reinterpret.splits(duty=Duty.EACH)

@@ -6,6 +6,7 @@ from mosaicgpu.dialect.builder import check_feature
 from mosaicgpu.dialect.effects import Publish, Renew
 from mosaicgpu.dialect.ir import Op, Scope, Value, define
 from mosaicgpu.dialect.ops.memory import shared_type, tensor_type
+from mosaicgpu.dialect.splitting import Duty
 from mosaicgpu.dialect.types import ArrayType, BarrierKind, BarrierType, RefType, RingType, Space, Type, scalar_type
 from mosaicgpu.dtypes import I32
 from mosaicgpu.errors import KernelError
@@ -84,3 +85,9 @@ for _kind in (produce, acquire):
     _kind.effects(lambda op: map(Renew, op.results))
 for _kind in (commit, release):
     _kind.effects(lambda op: [Publish(by_warp=True)])
+for _kind in (held, drain):
+    _kind.effects(lambda op: [])
+
+ring.splits(duty=Duty.BLOCK)
+for _kind in (produce, commit, acquire, release, held, drain):
+    _kind.splits(duty=Duty.EACH)

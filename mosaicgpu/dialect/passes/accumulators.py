@@ -6,16 +6,10 @@ import functools
 from typing import NamedTuple
 
 from mosaicgpu.dialect.ir import Kernel, Op, Value
-from mosaicgpu.dialect.ops import arithmetic, arrays, control, wgmma
+from mosaicgpu.dialect.ops import wgmma
 from mosaicgpu.dialect.passes.dataflow import ForwardFlow
 from mosaicgpu.dialect.types import ArrayType
 from mosaicgpu.errors import KernelError
-
-# The result of each may be in the very registers of its operands.
-_RENAMES = (
-    *(arrays.broadcast, arrays.expand, arrays.transpose, arrays.reshape, arrays.slice_, arrays.concatenate),
-    *(arrays.to_layout, arithmetic.bitcast, control.optimization_barrier),
-)
 
 
 class _InFlight(NamedTuple):
@@ -40,10 +34,11 @@ class _Flow(ForwardFlow[_InFlight]):
             return frozenset(fact for fact in facts if fact.younger < op["pending"])
         if op.kind is wgmma.accumulator:
             return frozenset(fact for fact in facts if fact.mma.operands[0] is not op.result)
-        touch = {wgmma.read: "read", wgmma.write: "written"}.get(op.kind)
-        if touch and (unfinished := [fact for fact in facts if fact.mma.operands[0] is op.operands[0]]):
-            problem = f"`{op.operands[0].name}` is {touch} while the tensor cores may still be writing it."
-            raise _too_early(op, problem, unfinished)
+        for operand in op.operands:
+            if unfinished := [fact for fact in facts if fact.mma.operands[0] is operand]:
+                touch = "read" if op.pure else "written"
+                problem = f"`{operand.name}` is {touch} while the tensor cores may still be writing it."
+                raise _too_early(op, problem, unfinished)
         return facts
 
     def repeat(self, loop: Op, facts: frozenset[_InFlight]) -> frozenset[_InFlight]:
@@ -64,7 +59,7 @@ def _sources_of_a(mma: Op) -> set[Value]:
         value = pending.pop()
         if isinstance(value.type, ArrayType) and value.type.shape and value not in sources:
             sources.add(value)
-            if value.op is not None and (value.op.kind in _RENAMES or (value.op.regions and not value.op.pure)):
+            if value.op is not None and (value.op.keeps_registers or (value.op.regions and not value.op.pure)):
                 pending += [*value.op.operands, *(v for region in value.op.regions for v in region.yields)]
     return {value for value in sources if value.region.scope.depth}
 
