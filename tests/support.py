@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 import mosaicgpu as mg
 from mosaicgpu import testing
 
+STORED = Path(__file__).parent / "released" / "stored"  # What releases wrote. Never change a file there: add one.
 bf16, f16, f32, i32 = jnp.bfloat16, jnp.float16, jnp.float32, jnp.int32
 WHOLE_WORDS = testing.shapes(ranks=(2, 1, 3, 4)).filter(lambda shape: math.prod(shape) % 8 == 0)  # In any type.
 WARPS = st.sampled_from([4, 1, 2, 8, 16, 32])

@@ -13,6 +13,7 @@ import pytest
 import mosaicgpu as mg
 from mosaicgpu.__main__ import main
 from mosaicgpu.runtime.plan import LaunchPlan
+from tests.support import STORED
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -71,7 +72,7 @@ def test_formats_have_the_fields_of_what_is_stored(page):
     if page.stem == "runtime":
         assert json.loads(LaunchPlan.decode(shown.encode()).encode()) == json.loads(shown)
     else:
-        record, stored = json.loads(shown), json.loads((ROOT / "tests/tools/stored/tuned_version1.json").read_text())
+        record, stored = json.loads(shown), json.loads((STORED / "tuned_version1.json").read_text())
         assert [set(record), set(record["key"])] == [set(stored), set(stored["key"])]
 
 

@@ -64,11 +64,12 @@ def _starts(blocked: Blocked, indices: Indices) -> list[Any]:
     """A block outside the array starts just past its end, so that no start wraps around or is negative."""
     starts: list[Any] = []
     for index, count, size in zip(indices, blocked.counts, blocked.sizes, strict=True):
+        is_long = (count + 1) * size >= 2**31
         if isinstance(index, Value):
             index = index.astype(I64 if index.dtype.itemsize == 8 else I32)
-            index = where((index >= 0) & (index < count), index, count).astype(
-                I32 if (count + 1) * size < 2**31 else I64
-            )
+            index = where((index >= 0) & (index < count), index, count).astype(I64 if is_long else I32)
+        elif is_long:
+            index = as_value(index, I64).astype(I64)  # No longer weak, which the offsets would narrow.
         starts.append(index * size)
     return starts
 

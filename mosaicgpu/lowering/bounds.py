@@ -20,8 +20,7 @@ def check_slice(context: Context, ref: Value, axis: int, start: Integer, size: i
     """With no `size`, `start` is a single index."""
     inside, outside = _inside(context, start, ref.ref.shape[axis] - (size or 1)), _outside(ref, axis)
     if size is None:
-        ending = " Its element would end at ", start + 1, ". A run-time index does not wrap around."
-        context.check(inside, "The index ", start, outside, *ending)
+        context.check(inside, "The index ", start, f"{outside} A run-time index does not wrap around.")
     else:
         context.check(inside, "The slice ", start, ":", start + size, outside)
 

@@ -330,3 +330,12 @@ def test_a_matmul_on_blackwell(depth, stages):
         arch="sm_100a",
     )
     assert_same(call(a, b), product(a, b))
+
+
+@pytest.mark.filterwarnings("ignore:The blocks of")
+@pytest.mark.parametrize("block", [0, 2**23 + 1])
+def test_a_fixed_block_of_an_axis_that_int32_cannot_index(block):
+    fixed = mg.BlockSpec(256, lambda: block)
+    call = mg.block_call(lambda x, out: out.store(x[...]), out_shape=spec((256,), np.int8), in_specs=fixed)
+    (kernel,) = mg.compile(call, spec((2**32,), np.int8))
+    assert f"value = {block}, dtype = i64" in kernel.dialect

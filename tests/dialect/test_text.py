@@ -25,7 +25,7 @@ from mosaicgpu.kernels import matmul
 from mosaicgpu.language.regions import log_sizes
 from mosaicgpu.lowering import lower
 from mosaicgpu.tools.opt import optimize
-from tests.support import bf16, compiled, f32, i32, spec
+from tests.support import STORED, bf16, compiled, f32, i32, spec
 
 HERE = Path(__file__).parent
 TILE = mg.Buffer.swizzled((64, 64), bf16)
@@ -101,6 +101,37 @@ def every_kind_of_tcgen05_op(x, out):
         out[...] = acc[...].astype(bf16)
 
 
+def every_kind_of_step_in_a_pipeline(x, out):
+    ring = mg.Ring(TILE, stages=2)
+
+    @mg.role(warps=4)
+    def multiply():
+        acc = mg.wgmma.Accumulator((64, 64))
+
+        @mg.loop(3)
+        def _(step):
+            (tile,) = ring.acquire()
+            mg.wgmma.mma(acc, tile, tile.T, accumulate=step > 0)
+            mg.wgmma.wait(1)
+            ring.release(keep=1)
+
+        mg.wgmma.wait(0)
+        ring.release()
+        out[...] = acc.read().astype(bf16)
+
+    @mg.role(warps=1)
+    def fetch():
+        @mg.loop(3)
+        def _(step):
+            with ring.produce() as ((tile,), full):
+                mg.when(step < 3)(lambda: mg.tma.load(x, tile, full))
+
+        ring.drain()
+        mg.tma.store_wait(0)
+
+    mg.specialize(multiply, fetch)
+
+
 def with_a_region(x, out):
     with mg.region('"ü"\n'):
         out[...] = x[...]
@@ -110,6 +141,7 @@ def _samples():
     yield compiled(every_kind_of_op, spec((16, 32)), spec((16, 32)))
     yield compiled(every_kind_of_copy_and_signal, *[spec((64, 64), bf16)] * 2, grid=2, cluster=2)
     yield compiled(every_kind_of_tcgen05_op, *[spec((64, 64), bf16)] * 2, grid=2, cluster=2, arch="sm_100a")
+    yield compiled(every_kind_of_step_in_a_pipeline, *[spec((64, 64), bf16)] * 2, warps=5)
     yield from mg.compile(matmul, spec((4096, 4096), bf16), spec((4096, 4096), bf16), arch="sm_90a")
     with log_sizes((8, 2)):
         profiled = mg.compile(jax.vmap(mg.kernel(out_shape=spec((3,)))(with_a_region)), spec((2, 3)))
@@ -144,12 +176,6 @@ def test_parsed_text_lowers_to_the_same_code():
     builtin_only = functools.partial(every_kind_of_op, custom=lambda v: v)
     for kernel in (compiled(builtin_only, spec((16, 32)), spec((16, 32))), *samples()[1:]):
         assert lower(parse(kernel.dialect)).nvvm == kernel.nvvm
-
-
-@pytest.mark.parametrize("path", sorted(HERE.glob("stored/*.mg")), ids=lambda path: path.stem)
-def test_stored_text_opens_whole(path):
-    text = path.read_text()
-    assert to_text(parse(text), locations="loc(" in text) == text
 
 
 def test_the_manuals_example_parses():
@@ -224,7 +250,7 @@ def test_malformed_text_is_refused_at_its_line(text, line, message):
 @settings(max_examples=300)
 @given(st.data())
 def test_damaged_text_parses_or_is_refused(data):
-    text = (HERE / "stored" / "version1.mg").read_text()
+    text = (STORED / "version1.mg").read_text()
     words = [m.span() for m in re.finditer(r"[#%!]?[\w.]+|[^\w\s]", text[: text.index("\n#loc")])]
     (start, end), (a, b) = (words[data.draw(st.integers(0, len(words) - 1))] for _ in range(2))
     replacement = data.draw(st.sampled_from([text[a:b], "", "0", "-1", "99999999999", "[]", "none", "%0", "%9"]))

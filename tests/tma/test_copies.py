@@ -5,7 +5,7 @@ import pytest
 
 import mosaicgpu as mg
 from mosaicgpu.testing import assert_same
-from tests.support import bf16, compiled, f16, f32, fetch, i32, patterns, refused, run, send, spec
+from tests.support import bf16, compiled, f16, f32, fetch, i32, patterns, python, refused, run, send, spec
 
 
 @pytest.mark.parametrize("tile_rows", [8, 128])
@@ -139,8 +139,13 @@ def test_a_swizzled_buffer_is_aligned_whatever_was_allocated_before():
 
 
 @pytest.mark.card
-@pytest.mark.parametrize("how", ["threads", "tensor", "bulk", "descriptor", "cp.async"])
-def test_an_array_of_more_than_2_to_the_32_bytes(how):
+def test_an_array_of_more_than_2_to_the_32_bytes():
+    """In a process of its own, since JAX would keep the memory from the other tests."""
+    code = "import sys; from tests.tma.test_copies import check_giant_copy as check; list(map(check, sys.argv[1:]))"
+    python(code, "threads", "tensor", "bulk", "descriptor", "cp.async")
+
+
+def check_giant_copy(how):
     rows = 2**22 + 1
 
     def body(x, out):

@@ -181,6 +181,7 @@ def test_a_vast_log_is_refused():
 
 
 @pytest.mark.card
+@pytest.mark.alone
 def test_spans_agree_with_the_hosts_clock():
     @mg.kernel(out_shape=spec((), i32), warps=1)
     def spin(out):

@@ -121,6 +121,7 @@ def spin(x, *, turns):
 
 
 @pytest.mark.card
+@pytest.mark.alone
 @pytest.mark.parametrize("rows", [1, 2**20], ids=["tiny", "512 MiB"])
 def test_a_slower_kernel_loses_although_a_dispatch_or_a_copy_would_take_longer_than_both(rows):
     x, tuned = jnp.ones((rows, 128)), mg.autotune(turns=(700, 1, 1400))(spin)
@@ -134,16 +135,17 @@ def test_a_slower_kernel_loses_although_a_dispatch_or_a_copy_would_take_longer_t
 
 
 @pytest.mark.card
+@pytest.mark.alone
 def test_the_time_of_a_long_call_is_what_python_measures():
     a = normal(0, (4096, 4096), bf16)
     plain = jax.jit(lambda a: mg.kernels.matmul(a, a))
     program = compile_repeated(plain, [a])
-    # Other tests share the card, and can only slow a measurement.
-    tuned = min(card.seconds_per_call([program], lambda: None)[0] for _ in range(8))
-    assert tuned == pytest.approx(min(timing.median_seconds({"": plain}, [a], rounds=3)[""] for _ in range(8)), rel=0.2)
+    (tuned,) = card.seconds_per_call([program], lambda: None)
+    assert tuned == pytest.approx(timing.median_seconds({"": plain}, [a])[""], rel=0.2)
 
 
 @pytest.mark.card
+@pytest.mark.alone
 def test_a_second_process_does_not_tune_again(monkeypatch, tmp_path):
     cache_in(monkeypatch, tmp_path)
     first = mg.autotune(turns=(20000, 1))(spin).tune(jnp.ones((1, 128)))

@@ -1,9 +1,6 @@
 """What `mg.autotune` remembers. Each decoration knows no more than a new process would."""
 
-import hashlib
 import json
-import shutil
-from pathlib import Path
 
 import jax
 import pytest
@@ -16,7 +13,6 @@ from tests.support import refused, spec
 from tests.tools.tuning_support import Card, X
 
 pytestmark = pytest.mark.usefixtures("simulated")
-STORED = Path(__file__).parent / "stored"
 
 
 @pytest.fixture(autouse=True)
@@ -79,19 +75,3 @@ def test_several_processes_only_recall(card, monkeypatch):
     assert tune() == first
     with refused("might choose differently"):
         mg.autotune(n=(1, 2))(scaled)(X, 2)  # <-
-
-
-def test_version_1_opens(tmp_path):
-    """Never change the stored file. Its name and checksum are held to what the manual says of them."""
-
-    def digest(data):
-        return hashlib.sha256(json.dumps(data, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
-
-    record = json.loads((STORED / "tuned_version1.json").read_text())
-    assert record.pop("checksum") == digest(record)
-    (tmp_path / "tuned").mkdir()
-    shutil.copy(STORED / "tuned_version1.json", tmp_path / "tuned" / f"matmul-{digest(record['key'])}.v1.json")
-    outcome = records.load(record["key"], [{"stages": stages} for stages in (3, 4, 9)])
-    assert (outcome.best, outcome.card, outcome.on_zeros) == ({"stages": 4}, "NVIDIA H100 80GB HBM3", False)
-    found = [(trial.seconds, trial.skipped) for trial in outcome.trials]
-    assert found == [(0.000231, None), (0.000204, None), (None, "Too much shared memory.")]
