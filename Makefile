@@ -19,7 +19,7 @@ QUICK += tests/reports/test_content.py
 QUICK += tests/test_examples.py::test_demo
 QUICK += tests/tools/test_profiler.py tests/tools/test_tuning_records.py tests/blocks/test_errors.py
 
-.PHONY: api demo test test-blackwell test-newest lint wheel-check
+.PHONY: api demo test test-blackwell test-newest lint wheel-check install-check
 
 demo: $(call installed,base)
 	$(RUN) -m mosaicgpu demo
@@ -52,6 +52,11 @@ wheel-check: $(call installed,dev)
 	python="$$($(RUN) -c 'import sys; print(sys.executable)')" && folder="$$(mktemp -d)" && trap 'rm -rf "$$folder"' EXIT && \
 	"$$python" -m build --outdir "$$folder" >/dev/null && cd "$$folder" && \
 	"$$python" -m pip install --quiet --no-deps --target . ./*.whl && "$$python" -m mosaicgpu demo
+
+# Before a release: installs the last commit in new environments, from a wheel and from git, and runs it.
+install-check:
+	$(PYTHON) .ci/newest_venv.py .venv-newest $(NEWEST_PYTHON)
+	$(PYTHON) .ci/check_installs.py .venv-newest/bin/python
 
 .venv/bin/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mosaicgpu needs Python 3.11 or later: make PYTHON=python3.11")'
