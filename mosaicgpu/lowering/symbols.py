@@ -24,6 +24,8 @@ def describe(context: Context, workspaces: Sequence[Workspace]) -> dict[str, Any
     views, pointers = _overlays(kernel), [argument.name for argument in arguments] + [w.name for w in workspaces]
     return {
         "kernel": kernel.name,
+        "location": kernel.location and (kernel.location.file, kernel.location.line),
+        "outputs": [i for i, argument in enumerate(arguments) if argument.ref.writable],
         "params": pointers + [m.tensor.buffer.name for m in context.tensor_maps],
         "elements": [array and _items(array.ref.memory, kernel.batch.shape_of(i)) for i, array in arrays],
         "shared": [_buffer(allocation, views[owner]) for owner, allocation in context.shared.allocations.items()],

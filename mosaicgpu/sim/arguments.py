@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -21,12 +22,17 @@ from mosaicgpu.sim.tensor_map import TensorMap, encode_tensor_map, spanned_bytes
 Argument = Array | np.generic | TensorMap
 
 
-def bind(program: Program, args: Sequence[Argument], names: Symbols, findings: Findings) -> tuple[Region, list[Region]]:
-    """Parameter memory, and global memory: the module's variables, then the arguments."""
+class Bound(NamedTuple):
+    parameters: Region
+    buffers: list[Region]  # Global memory: the module's variables, then the arguments.
+    unwritten: dict[int, Region]  # The arguments that start with no contents, by position.
+
+
+def bind(program: Program, args: Sequence[Argument], names: Symbols, findings: Findings) -> Bound:
     if len(args) != len(program.parameters):
         raise SimulationError(f"{program.name} takes {len(program.parameters)} arguments, not {len(args)}")
     buffers: list[Region] = []
-    unwritten: list[Region] = []
+    unwritten: dict[int, Region] = {}
 
     def place(name: str, data: Array, elements: Elements | None = None) -> int:
         buffers.append(Region(name, buffer_address(len(buffers)), data, elements))
@@ -61,10 +67,10 @@ def bind(program: Program, args: Sequence[Argument], names: Symbols, findings: F
             raise SimulationError(f"{name} has {len(value)} bytes, but parameter {parameter.name} has {parameter.size}")
         memory[offset : offset + parameter.size] = value
         if index in names.unwritten and not isinstance(argument, np.generic):
-            unwritten.append(buffers[-1])
+            unwritten[index] = buffers[-1]
     for group in _overlapping(buffers) if findings.enabled else ():
-        _give_shadow(group, findings, starts_unwritten=any(region in unwritten for region in group))
-    return Region("the kernel's parameters", 0, np.frombuffer(bytes(memory), np.uint8)), buffers
+        _give_shadow(group, findings, starts_unwritten=any(region in unwritten.values() for region in group))
+    return Bound(Region("the kernel's parameters", 0, np.frombuffer(bytes(memory), np.uint8)), buffers, unwritten)
 
 
 def _elements_of(array: Array) -> Elements:

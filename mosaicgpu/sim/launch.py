@@ -11,6 +11,7 @@ import numpy as np
 from mosaicgpu.errors import RaceError, SimulationError
 from mosaicgpu.sim.arguments import Argument, bind
 from mosaicgpu.sim.checks.findings import Findings
+from mosaicgpu.sim.checks.outputs import warn_of_gaps
 from mosaicgpu.sim.collector import rare_collections
 from mosaicgpu.sim.counters import Counters
 from mosaicgpu.sim.machine import Dim3, Launch
@@ -62,6 +63,9 @@ def run_ptx(
         SimulationError: The PTX or the launch is invalid, or the kernel faults.
         RaceError: Two accesses lack the order that they need.
         DeadlockError: The kernel would never finish.
+
+    Warns:
+        KernelWarning: Part of one of the `outputs` in `symbols` was never written.
     """
     program = load_program(ptx)
     try:
@@ -75,7 +79,7 @@ def run_ptx(
             f"in the {MAX_SHARED_BYTES} that a block can have"
         )
     findings = Findings(names.kernel, enabled=bool(checks), fences_reads=names.fences_reads)
-    parameters, buffers = bind(program, args, names, findings)
+    parameters, buffers, unwritten = bind(program, args, names, findings)
     launch = Launch(
         program=program,
         symbols=names,
@@ -101,6 +105,9 @@ def run_ptx(
     finally:
         launch.atlas.forget()
     findings.conclude()
+    for index, region in unwritten.items():
+        if index in names.outputs:
+            warn_of_gaps(region, names.output(index), names)
     return launch.tally.by_line()
 
 

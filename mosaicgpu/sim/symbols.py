@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from mosaicgpu.errors import Location
 from mosaicgpu.sim.footprints import CHUNK, swizzled
 
 
@@ -26,15 +27,19 @@ class Elements(NamedTuple):
     def size(self) -> int:
         return -(-math.prod(self.shape) * self.bits // 8)
 
+    @property
+    def axes(self) -> Sequence[Sequence[Sequence[int]]]:
+        """The digits, also where they are implied."""
+        item, shape = max(self.bits // 8, 1), self.shape
+        return self.digits or [[(size, item * math.prod(shape[axis + 1 :]))] for axis, size in enumerate(shape)]
+
     def name_at(self, offset: int) -> str:
         """The words that go before the array's name, to say which of its elements a byte belongs to."""
         offset = swizzled(offset, self.swizzle, self.swizzle_unit)
-        address, item = offset * 8 // min(self.bits, 8), max(self.bits // 8, 1)
-        row_major = [[(size, item * math.prod(self.shape[axis + 1 :]))] for axis, size in enumerate(self.shape)]
-        index = [0] * len(self.shape)
+        address, index = offset * 8 // min(self.bits, 8), [0] * len(self.shape)
         steps = [
             (stride, size, axis, math.prod(inner for inner, _ in digits[:place]))
-            for axis, digits in enumerate(self.digits or row_major)
+            for axis, digits in enumerate(self.axes)
             for place, (size, stride) in enumerate(digits)
             if size > 1
         ]
@@ -90,7 +95,9 @@ def _shared_buffer(table: Mapping[str, Any]) -> SharedBuffer:
 class Symbols:
     def __init__(self, table: Mapping[str, Any], entry: str) -> None:
         self.kernel: str = table.get("kernel") or entry
+        self.location = Location(*table["location"]) if table.get("location") else None
         self.unwritten: Sequence[int] = table.get("unwritten", ())  # The arguments that start with no contents.
+        self.outputs: Sequence[int] = table.get("outputs", ())  # Those that should end with contents throughout.
         self.fences_reads = bool(table.get("fences_reads"))
         self.tensor_fences = bool(table.get("tensor_fences"))
         self._parameters = table.get("params", ())
@@ -102,6 +109,9 @@ class Symbols:
 
     def argument(self, index: int) -> str:
         return f"argument '{self._parameters[index]}'" if index < len(self._parameters) else f"argument {index}"
+
+    def output(self, index: int) -> str:
+        return f"'{self._parameters[index]}'" if index < len(self._parameters) else f"argument {index}"
 
     def elements(self, index: int) -> Elements | None:
         return self._elements[index] if index < len(self._elements) else None

@@ -11,7 +11,7 @@ import jax
 import ml_dtypes
 import numpy as np
 
-from mosaicgpu.errors import KernelError
+from mosaicgpu.errors import KernelError, KernelWarning
 from mosaicgpu.runtime.ffi import failures, frames, gate, native, settings, xla
 from mosaicgpu.runtime.ffi.attributes import Call, read_call
 from mosaicgpu.runtime.ffi.float_environment import default_float_environment
@@ -34,7 +34,7 @@ def _execute(frame: xla.CallFrame) -> None:
         call.plan.check_buffers([buffer.size for buffer in buffers])
         with default_float_environment():
             failures.run_interruptibly(lambda: _simulate(call, buffers, fresh))
-    except KernelError as error:
+    except (KernelError, KernelWarning) as error:
         # Other shards may wait for this one in a collective, and then XLA never delivers the error.
         if jax.device_count("cpu") > 1:
             print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from mosaicgpu.errors import KernelError
+from mosaicgpu.errors import KernelError, KernelWarning
 from mosaicgpu.runtime.ffi.xla import ErrorCode
 from mosaicgpu.runtime.plan import PlanError
 
@@ -54,6 +54,8 @@ def report(error: BaseException) -> tuple[ErrorCode, str]:
     elif isinstance(error, KernelError):
         code = ErrorCode.INVALID_ARGUMENT if isinstance(error, PlanError) else ErrorCode.FAILED_PRECONDITION
         text = _as_c_string(str(error))
+    elif isinstance(error, KernelWarning):  # The user's filters have made it an error.
+        code, text = ErrorCode.FAILED_PRECONDITION, _as_c_string(f"{type(error).__name__}: {error}")
     else:
         details = "".join(traceback.format_exception(error))
         return ErrorCode.INTERNAL, _as_c_string(f"mosaicgpu failed while running a kernel.\n{details}")

@@ -38,6 +38,14 @@ class Cells:
         else:
             self._dense[indices] = np.fromiter(values, object, len(values))
 
+    def vacant(self) -> Array:
+        """Whether each cell is still None."""
+        if self._dense is not None:
+            return np.asarray(self._dense == None)  # noqa: E711
+        vacant = np.ones(self._count, np.bool_)
+        vacant[[index for index, value in self._sparse.items() if value is not None]] = False
+        return vacant
+
     def spread(self, groups: Array, size: int) -> None:
         """In each of these groups of cells, all take the value of the first."""
         assert self._dense is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
@@ -66,6 +67,7 @@ class Shadow:
         self._written = Cells(self._size // cell_bytes)
         self._since: dict[tuple[bool, int], Cells] = {}  # By whether they write, and by scope.
         self._is_divided = np.zeros(self._size // LINE, np.bool_) if self.is_shared else None
+        self._spared: Array | None = None  # Of each byte, the unwritten bits that swaps have only handed back.
 
     def touch(
         self, access: Access, offsets: Array, clock: Clock, unchanged: Callable[[], Array] | None = None
@@ -97,6 +99,8 @@ class Shadow:
         distinct = dict.fromkeys(writers)
         if None in distinct and self.starts_unwritten:
             self._first_touch(access, offsets, cells, writers)
+        if self._spared is not None and site.writes:
+            self._spared[covering(offsets, access.unit, 1)] = 0
         for earlier in distinct:
             if earlier is None or earlier is _SOMETHING:
                 continue
@@ -136,7 +140,33 @@ class Shadow:
                 self.touch_footprint(recorded[-1], footprint, clock)
         return recorded
 
-    def mark_written(self, offsets: Array, unit: int) -> None:
+    @contextlib.contextmanager
+    def swapping(self, offsets: Array, changes: Array) -> Iterator[None]:
+        """Around the checks of a compare-and-swap that means to change these bits of each word.
+
+        The whole word may be read afterwards. But its other elements, of 4 bits or more, have not been given values.
+        """
+        size = changes.shape[1]
+        if self.is_shared or not self.starts_unwritten:
+            yield
+            return self._mark_written(offsets, size)
+        if self._spared is None:
+            self._spared = np.zeros(self._size, np.uint8)
+        places = covering(offsets, size, 1)
+        is_fresh = [writer is None for writer in self._written.get(places // self._cell_bytes)]
+        meant = np.where(changes & 0x0F, 0x0F, 0) | np.where(changes & 0xF0, 0xF0, 0)
+        left = np.where(is_fresh, 0xFF, self._spared[places]) & ~meant.ravel()
+        yield
+        self._mark_written(offsets, size)
+        self._spared[places] = 0xFF
+        np.bitwise_and.at(self._spared, places, left.astype(np.uint8))  # Lanes may share a word.
+
+    def unwritten_bits(self, start: int, size: int) -> Array:
+        """For each of these bytes of global memory, the bits that nothing has written."""
+        bits = (self._written.vacant() * np.uint8(0xFF)).repeat(self._cell_bytes)
+        return (bits if self._spared is None else bits | self._spared)[start : start + size]
+
+    def _mark_written(self, offsets: Array, unit: int) -> None:
         cells = self._cells(offsets, unit)
         self._written.put(cells, [writer or _SOMETHING for writer in self._written.get(cells)])
 
@@ -166,7 +196,7 @@ class Shadow:
             )
             self.findings.suspect(error, access.actor.timeline if self.is_shared else None)
         if access.site.writes and access.site.scope:
-            self.mark_written(offsets, access.unit)
+            self._mark_written(offsets, access.unit)
 
     def _check_lists(self, lists: Cells, cells: Array, check: Comparison) -> list[Access]:
         """Returns the accesses that it has found to be in order."""

@@ -82,19 +82,20 @@ def _swap_watcher(site: Site, space: str, size: int) -> Callable[..., None]:
     failing = replace(site, writes=False, releases=False)
 
     def watch(warp: Warp, addresses: Array, lanes: Array, seen: Array, expected: Array, wanted: Array) -> None:
-        changes = (expected ^ wanted).view(np.uint8).reshape(-1, size) != 0
+        changes = (expected ^ wanted).view(np.uint8).reshape(-1, size)
         for region, offsets, who in places(warp, space, addresses, size, lanes, writes=True):
             count_request(warp, site, region, offsets, size, who)
             rows = np.searchsorted(lanes, who)
+            if region.shadow is None:
+                continue
             succeeds = (seen == expected)[rows, 0]
-            for outcome, chosen in ((failing, ~succeeds), (site, succeeds)):
-                piece, byte = np.nonzero(changes[rows] & chosen[:, None])
-                if piece.size:
-                    check(warp, outcome, region, offsets[piece] + byte, 1, who[piece])
-                if chosen.any():
-                    synchronise(warp, outcome, region, offsets[chosen], who[chosen])
-            if region.shadow is not None:
-                region.shadow.mark_written(offsets + region.shift, size)
+            with region.shadow.swapping(offsets + region.shift, changes[rows]):
+                for outcome, chosen in ((failing, ~succeeds), (site, succeeds)):
+                    piece, byte = np.nonzero(changes[rows] * chosen[:, None])
+                    if piece.size:
+                        check(warp, outcome, region, offsets[piece] + byte, 1, who[piece])
+                    if chosen.any():
+                        synchronise(warp, outcome, region, offsets[chosen], who[chosen])
 
     return watch
 
