@@ -9,7 +9,7 @@ from typing import Any
 
 from mosaicgpu.dialect.batch import item_stride
 from mosaicgpu.dialect.ir import Kernel, Value
-from mosaicgpu.dialect.ops import memory, roles
+from mosaicgpu.dialect.ops import memory, rings, roles
 from mosaicgpu.dialect.passes.requests import Allocation
 from mosaicgpu.dialect.passes.workspaces import Workspace
 from mosaicgpu.dialect.windows import window_of
@@ -30,6 +30,7 @@ def describe(context: Context, workspaces: Sequence[Workspace]) -> dict[str, Any
         "elements": [array and _items(array.ref.memory, kernel.batch.shape_of(i)) for i, array in arrays],
         "shared": [_buffer(allocation, views[owner]) for owner, allocation in context.shared.allocations.items()],
         "tensor": [_columns(allocation) for allocation in context.tensor.allocations.values()],
+        "rings": _rings(context),
         "roles": _roles(kernel),
         "checks": context.checks,
         "fences_reads": True,
@@ -91,6 +92,18 @@ def _fixed_byte(ref: Value) -> int | None:
         return None
     least, most = window.start(0).bounds() or (0, -1)
     return least if least == most else None
+
+
+def _rings(context: Context) -> list[dict[str, Any]]:
+    """A ring that is made inside a role is a ring for each of the role's copies."""
+    listed = []
+    for op in context.kernel.body.walk():
+        if op.kind is rings.ring:
+            sides = {side: context.shared.allocations[op.result, side] for side in ("full", "empty")}
+            for copy in range(op.scope.copies):
+                offsets = {side: a.offset + copy * a.count * a.stride for side, a in sides.items()}
+                listed.append({"name": op["name"], "stages": op["stages"], **offsets})
+    return listed
 
 
 def _roles(kernel: Kernel) -> list[dict[str, Any]]:

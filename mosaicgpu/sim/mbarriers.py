@@ -181,9 +181,7 @@ class MBarrier:
             return Explanation("a phase has ended with no wait; wait for every phase in turn.", is_cause=True)
         hint = "make the barrier's count equal the arrivals of each phase, on every path, and check the parity."
         if not phase.arrivals:
-            hint = (
-                "arrive once for each wait, on every path, and check the parity. Fill and drain a ring equally often."
-            )
+            hint = "arrive once for each wait, on every path, and check the parity."
         last = [party(step, remark=", was the last") for step in list(phase.arrivals.values())[-1:]]
         return Explanation(hint, last, is_cause=bool(last))
 

@@ -49,7 +49,9 @@ def deadlock_error(clusters: Sequence[Cluster], blocks_held_back: int = 0) -> De
             groups[key].append(warp)
             waits.setdefault(key, wait)
     explanations = {key: wait.explain() if wait.explain else Explanation(wait.hint) for key, wait in waits.items()}
-    in_order = sorted(groups, key=lambda key: (not explanations[key].is_cause, key))
+    in_order = sorted(
+        groups, key=lambda key: (not explanations[key].is_cause, key[0], explanations[key].is_effect, key)
+    )
     lines = [(f"{_who(groups[key])} {key[3]}", launch.program.instructions[key[2]].origin) for key in in_order]
     explanation = explanations[in_order[0]]
     parties = [(text, step.site.origin) for text, step in explanation.parties]

@@ -80,6 +80,14 @@ class TensorBuffer(NamedTuple):
     columns: int
 
 
+class RingBarriers(NamedTuple):
+    """Each side of a ring is an mbarrier for each stage, in a row."""
+
+    name: str
+    stages: int
+    sides: tuple[int, int]  # The offsets of those that tell of full slots, and of free ones.
+
+
 def _elements(table: Mapping[str, Any] | None) -> Elements | None:
     return None if table is None else Elements(**table)
 
@@ -100,6 +108,7 @@ class Symbols:
         self.outputs: Sequence[int] = table.get("outputs", ())  # Those that should end with contents throughout.
         self.fences_reads = bool(table.get("fences_reads"))
         self.tensor_fences = bool(table.get("tensor_fences"))
+        self.rings = [RingBarriers(r["name"], r["stages"], (r["full"], r["empty"])) for r in table.get("rings", ())]
         self._parameters = table.get("params", ())
         self._elements = list(map(_elements, table.get("elements", ())))
         self._shared = list(map(_shared_buffer, table.get("shared", ())))

@@ -29,7 +29,8 @@ class Explanation(NamedTuple):
 
     hint: str | None
     parties: Sequence[tuple[str, Step]] = ()  # Other lines that play a part, with captions.
-    is_cause: bool = False  # Whether other waits are likely to be stuck because of this one.
+    is_cause: bool = False  # Whether other waits are likely to be stuck because of this one,
+    is_effect: bool = False  # or this one because of another.
 
 
 @dataclass(slots=True)

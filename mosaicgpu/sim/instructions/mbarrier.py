@@ -17,6 +17,7 @@ from mosaicgpu.sim.faults import Fault
 from mosaicgpu.sim.lanes import flags_of, numbers_of
 from mosaicgpu.sim.machine import Block, Warp
 from mosaicgpu.sim.mbarriers import MBarrier
+from mosaicgpu.sim.rings import describe_wait, explain_wait
 from mosaicgpu.sim.waits import Reason, Wait
 
 # The state lives in an `MBarrier`. Its eight bytes hold this mark, so that overwriting them does not go unnoticed.
@@ -192,6 +193,6 @@ def _sleep(barrier: MBarrier, parity: int) -> Wait:
     return Wait(
         Reason.MBARRIER,
         lambda: barrier.has_completed(parity),
-        lambda: f"waits for parity {parity} of {barrier}, which has {barrier.describe_state()}",
-        explain=barrier.explain_stall,
+        lambda: describe_wait(barrier, parity),
+        explain=lambda: explain_wait(barrier),
     )
