@@ -88,8 +88,12 @@ def colliding_lanes(findings: Findings, place: str, access: Access, lanes: tuple
 
 
 def unwritten(
-    findings: Findings, place: str, access: Access, lane: int | None, memory: str = "Shared memory and outputs do"
+    findings: Findings, place: str, access: Access, lane: int | None, *, in_tensor_memory: bool = False
 ) -> SimulationError:
-    hint = f"write it first, or wait for whatever does. {memory} not start as zeros."
+    remedy = "write it first, or wait for whatever does"
+    if in_tensor_memory and access.site.writes:  # Only a product that accumulates both reads and writes there.
+        remedy = "give the first product `accumulate=False` (a false enable-input-d), or write the accumulator first"
+    memory = "Tensor memory does" if in_tensor_memory else "Shared memory and outputs do"
+    hint = f"{remedy}. {memory} not start as zeros."
     message = f"{action(access)} {place}, which nothing has written"
     return findings.error("uninitialised read", message, party(access, lane), hint=hint)

@@ -49,7 +49,7 @@ class TensorShadow:
         for part in written:
             gaps = [rest for gap in gaps for rest in gap.without(part)]
         place = self._describe(*min(gap.corner for gap in gaps))
-        error = explanations.unwritten(self._findings, place, use, None, "Tensor memory does")
+        error = explanations.unwritten(self._findings, place, use, None, in_tensor_memory=True)
         self._findings.suspect(error, use.actor.timeline)
 
 

@@ -233,3 +233,17 @@ def test_ptxas_agrees_on_the_spellings():
     for statement in ILLEGAL:
         with pytest.raises(CompileError):
             assemble(kernel(statement, target="sm_100a"), BLACKWELL)
+
+
+@pytest.mark.parametrize(
+    ("code", "hint"),
+    [
+        (mma(shape(128, 16), MATRIX, MATRIX, rest="%yes"), "give the first product `accumulate=False` (a false enable"),
+        (mma(shape(128, 16), "[%tmem+64]", MATRIX), "write it first"),
+    ],
+    ids=["accumulator", "operand"],
+)
+def test_only_an_unwritten_accumulator_is_cured_by_not_accumulating(code, hint):
+    with pytest.raises(SimulationError, match=r"^uninitialised read") as caught:
+        launch(begin(128) + code + finish() + end(128), **{**OPTIONS, "checks": True})
+    assert caught.value.hint.startswith(hint)
