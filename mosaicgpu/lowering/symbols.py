@@ -22,13 +22,14 @@ from mosaicgpu.lowering.context import Context
 def describe(context: Context, workspaces: Sequence[Workspace]) -> dict[str, Any]:
     kernel, arguments, arrays = context.kernel, context.kernel.body.arguments, enumerate(context.arrays)
     views, pointers = _overlays(kernel), [argument.name for argument in arguments] + [w.name for w in workspaces]
+    shared, names = context.shared.allocations, _slot_names(kernel)
     return {
         "kernel": kernel.name,
         "location": kernel.location and (kernel.location.file, kernel.location.line),
         "outputs": [i for i, argument in enumerate(arguments) if argument.ref.writable],
         "params": pointers + [m.tensor.buffer.name for m in context.tensor_maps],
         "elements": [array and _items(array.ref.memory, kernel.batch.shape_of(i)) for i, array in arrays],
-        "shared": [_buffer(allocation, views[owner]) for owner, allocation in context.shared.allocations.items()],
+        "shared": [_buffer(a, names.get(owner) or a.name, views[owner]) for owner, a in shared.items()],
         "tensor": [_columns(allocation) for allocation in context.tensor.allocations.values()],
         "rings": _rings(context),
         "roles": _roles(kernel),
@@ -61,9 +62,15 @@ def _items(layout: MemoryLayout, batch: tuple[int, ...]) -> dict[str, Any]:
     return {"shape": (*batch, *layout.shape), "bits": layout.bits, "digits": [*outer, *layout.digits]}
 
 
-def _buffer(allocation: Allocation, views: list[dict[str, Any]]) -> dict[str, Any]:
+def _slot_names(kernel: Kernel) -> dict[object, str | None]:
+    """A ring's buffer goes by the name under which it is consumed, which in `mg.block_call` is the body's own."""
+    slots = (slot for op in kernel.body.walk() if op.kind is rings.acquire for slot in op.results)
+    return {rings.storage_of(slot): slot.name for slot in slots}
+
+
+def _buffer(allocation: Allocation, name: str, views: list[dict[str, Any]]) -> dict[str, Any]:
     return {
-        "name": allocation.name,
+        "name": name,
         "offset": allocation.offset,
         "size": allocation.nbytes,
         "elements": allocation.layout and _elements(allocation.layout),

@@ -239,3 +239,12 @@ def test_a_deadlock_says_who_waits_for_what():
     assert list(said) == ["wait", "arrive"]
     assert "block 0, role 'listen' (warps 4-7)" in said["wait"] and "role 'announce'" in said["arrive"]
     assert "ready" in said["wait"] and "1 of 2 arrivals" in said["wait"]
+
+
+def test_a_block_of_an_input_has_the_name_that_the_body_gives_it():
+    def body(x, y, out):
+        mg.tma.store(y, out.at[mg.ds(8 * mg.block_index(0), 8)])  # Its slot is refilled with no wait for this.
+
+    rows = mg.BlockSpec((8, 32), lambda i: (i, 0))
+    call = mg.block_call(body, out_shape=spec((16, 32)), grid=2, in_specs=rows, stages=1, gpu_blocks=1)
+    assert "of shared buffer 'y'" in headline(report_of(call, *np.ones((2, 16, 32), f32)))
