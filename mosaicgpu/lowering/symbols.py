@@ -9,7 +9,7 @@ from typing import Any
 
 from mosaicgpu.dialect.batch import item_stride
 from mosaicgpu.dialect.ir import Kernel, Value
-from mosaicgpu.dialect.ops import memory, roles
+from mosaicgpu.dialect.ops import memory, rings, roles
 from mosaicgpu.dialect.passes.requests import Allocation
 from mosaicgpu.dialect.passes.workspaces import Workspace
 from mosaicgpu.dialect.windows import window_of
@@ -22,12 +22,16 @@ from mosaicgpu.lowering.context import Context
 def describe(context: Context, workspaces: Sequence[Workspace]) -> dict[str, Any]:
     kernel, arguments, arrays = context.kernel, context.kernel.body.arguments, enumerate(context.arrays)
     views, pointers = _overlays(kernel), [argument.name for argument in arguments] + [w.name for w in workspaces]
+    shared, names = context.shared.allocations, _slot_names(kernel)
     return {
         "kernel": kernel.name,
+        "location": kernel.location and (kernel.location.file, kernel.location.line),
+        "outputs": [i for i, argument in enumerate(arguments) if argument.ref.writable],
         "params": pointers + [m.tensor.buffer.name for m in context.tensor_maps],
         "elements": [array and _items(array.ref.memory, kernel.batch.shape_of(i)) for i, array in arrays],
-        "shared": [_buffer(allocation, views[owner]) for owner, allocation in context.shared.allocations.items()],
+        "shared": [_buffer(a, names.get(owner) or a.name, views[owner]) for owner, a in shared.items()],
         "tensor": [_columns(allocation) for allocation in context.tensor.allocations.values()],
+        "rings": _rings(context),
         "roles": _roles(kernel),
         "checks": context.checks,
         "fences_reads": True,
@@ -58,9 +62,15 @@ def _items(layout: MemoryLayout, batch: tuple[int, ...]) -> dict[str, Any]:
     return {"shape": (*batch, *layout.shape), "bits": layout.bits, "digits": [*outer, *layout.digits]}
 
 
-def _buffer(allocation: Allocation, views: list[dict[str, Any]]) -> dict[str, Any]:
+def _slot_names(kernel: Kernel) -> dict[object, str | None]:
+    """A ring's buffer goes by the name under which it is consumed, which in `mg.block_call` is the body's own."""
+    slots = (slot for op in kernel.body.walk() if op.kind is rings.acquire for slot in op.results)
+    return {rings.storage_of(slot): slot.name for slot in slots}
+
+
+def _buffer(allocation: Allocation, name: str, views: list[dict[str, Any]]) -> dict[str, Any]:
     return {
-        "name": allocation.name,
+        "name": name,
         "offset": allocation.offset,
         "size": allocation.nbytes,
         "elements": allocation.layout and _elements(allocation.layout),
@@ -89,6 +99,18 @@ def _fixed_byte(ref: Value) -> int | None:
         return None
     least, most = window.start(0).bounds() or (0, -1)
     return least if least == most else None
+
+
+def _rings(context: Context) -> list[dict[str, Any]]:
+    """A ring that is made inside a role is a ring for each of the role's copies."""
+    listed = []
+    for op in context.kernel.body.walk():
+        if op.kind is rings.ring:
+            sides = {side: context.shared.allocations[op.result, side] for side in ("full", "empty")}
+            for copy in range(op.scope.copies):
+                offsets = {side: a.offset + copy * a.count * a.stride for side, a in sides.items()}
+                listed.append({"name": op["name"], "stages": op["stages"], **offsets})
+    return listed
 
 
 def _roles(kernel: Kernel) -> list[dict[str, Any]]:
