@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
+from typing import Any
 
 
 def source_lines(file: str) -> list[str]:
@@ -136,10 +137,13 @@ class KernelWarning(UserWarning):
     """A kernel is legal, but is far slower than it looks or probably does not do what was meant."""
 
 
+_SHOWN: dict[str, dict[Any, Any]] = {}  # For each file, as Python keeps one for each module to drop repeats.
+
+
 def warn(message: str, location: Location | None) -> None:
     """Shows a `KernelWarning` at the author's line, which need no longer be on the stack."""
     file, line = ("<unknown>", 0) if location is None else (location.file, location.line)
-    warnings.warn_explicit(message, KernelWarning, file, line)
+    warnings.warn_explicit(message, KernelWarning, file, line, registry=_SHOWN.setdefault(file, {}))
 
 
 class LayoutError(KernelError):

@@ -53,6 +53,7 @@ _HINTS = {
         "set write": "write `ref[index] = value`, or `ref.at[index].store(value, ...)`.",
         "add": "write `ref[index] += value`, or among blocks, `ref.at[index].atomic_add(value)`.",
     },
+    "Barrier": {"at": "write `barriers[index]`.", "expect": "write `barrier.arrive(expect_bytes=n)`."},
     "Accumulator": {f"{_METHODS} T load store": "call its `read()`, `write()` or `scale()`."},
 }
 

@@ -13,6 +13,8 @@ import mosaicgpu as mg
 from mosaicgpu import demo
 from tests.support import bf16, f16, spec
 
+pytestmark = pytest.mark.filterwarnings("error::mosaicgpu.KernelWarning")
+
 ROOT = Path(__file__).parents[1]
 
 

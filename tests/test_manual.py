@@ -15,6 +15,8 @@ from mosaicgpu.__main__ import main
 from mosaicgpu.runtime.plan import LaunchPlan
 from tests.support import STORED
 
+pytestmark = pytest.mark.filterwarnings("error::mosaicgpu.KernelWarning")
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)

@@ -38,7 +38,8 @@ def test_a_name_from_elsewhere_gets_a_hint_and_is_still_an_attribute_error(use, 
 
 def test_no_hint_is_for_a_name_that_exists():
     owners = {
-        kind.__name__: kind for kind in (mg, mg.tma, mg.wgmma, mg.tcgen05, mg.Value, mg.Ref, mg.wgmma.Accumulator)
+        kind.__name__: kind
+        for kind in (mg, mg.tma, mg.wgmma, mg.tcgen05, mg.Value, mg.Ref, mg.Barrier, mg.wgmma.Accumulator)
     }
     names = [(owner, name) for owner, hints in misnomers._HINTS.items() for each in hints for name in each.split()]
     assert [(owner, name) for owner, name in names if hasattr(owners[owner], name)] == []

@@ -16,6 +16,7 @@ from mosaicgpu.language.names import choose_name
 from mosaicgpu.language.refs import check_held, in_block
 from mosaicgpu.language.tracing import current, emit
 from mosaicgpu.language.values import Value, scalar_operand
+from mosaicgpu.misnomers import with_hints
 from mosaicgpu.static import static_int
 
 
@@ -47,6 +48,7 @@ def _length(length: int | None) -> int | None:
     return None if length is None else static_int(length, "`length`")
 
 
+@with_hints
 class Barrier(_Array):
     """An mbarrier in shared memory. A phase ends after `arrivals` arrivals, and once their copies have landed.
 

@@ -217,7 +217,9 @@ class Ref:
         return Ref(Selection(ref_operand(sliced), arrays, first))
 
     def _not_a_value(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise KernelError(f"{self!r} is a ref, not a value.", hint="load it with `ref[...]`.")
+        raise KernelError(
+            f"{self!r} is a ref, not a value.", hint="load it with `ref[...]`. A part is `ref.at[index]`."
+        )
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _not_a_value
     __neg__ = __matmul__ = __iter__ = __array__ = __index__ = _not_a_value

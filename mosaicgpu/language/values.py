@@ -309,7 +309,7 @@ def as_value(x: Any, like: DType | None = None) -> Value:
         is_array = isinstance(x, np.ndarray | jax.Array | list | tuple | range)
         raise KernelError(
             f"Expected a value or a real number, but got {type(x).__name__}.",
-            hint="pass an array to the kernel as an argument, or compute it from `mg.iota`."
+            hint="pass an array to the kernel as an argument, or make it with `mg.zeros`, `mg.full` or `mg.iota`."
             if is_array
             else "load a ref with `ref[...]`, and `read()` an accumulator.",
         )

@@ -24,7 +24,8 @@ def require_libdevice(function: str, location: Location | None) -> None:
         raise CompileError(
             f"An exact `{function}` needs NVIDIA's libdevice, and none was found.",
             location,
-            hint="`pip install nvidia-cuda-nvcc`, or point CUDA_HOME at a CUDA toolkit.",
+            hint="`pip install nvidia-cuda-nvcc`, or point CUDA_HOME at a CUDA toolkit. A function that has "
+            "`approx=True` needs neither with it.",
         )
 
 
