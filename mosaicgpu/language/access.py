@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from mosaicgpu.dialect.types import Space
 from mosaicgpu.dialect.windows import window_of
 from mosaicgpu.dtypes import BOOL
 from mosaicgpu.errors import KernelError, LayoutError
-from mosaicgpu.language.recipes import Recipe, Traced, broadcast, broadcast_shape, with_new_axes
+from mosaicgpu.language.recipes import Recipe, Traced, broadcast, broadcast_shape, with_new_axes, with_rank
 from mosaicgpu.language.tracing import emit, scope
 from mosaicgpu.language.values import Value, as_value, traced_of
 from mosaicgpu.layouts import Layout
@@ -41,15 +42,20 @@ class Selection:
         if self._moves_whole_cells(mask, cache):
             layout = self._tensor_layout() if layout is None else layout
             return Value(emit(tensor_memory.load, self.ref, layout=layout).result)
-        data = [] if mask is None else [False if fill is None else fill]
+        mask = None if mask is None else as_value(mask)
+        data = [] if mask is None else [as_value(False if fill is None else fill, self.ref.ref.dtype)]
 
-        def load(layout: Layout | None) -> ir.Value:
+        def load(layout: Layout | None, *_: ir.Value) -> ir.Value:
             operands, attributes, layout = self.operands(data, mask, layout)
             return emit(access.load, *operands, layout=layout, **attributes, cache=cache).result
 
-        given = [traced_of(x) for x in (*self.indices, *data, mask) if isinstance(x, Value)]
-        is_stated = layout is not None or any(x.shape == self.shape and x.recipe is None for x in given)
-        return Value(Traced(load(layout), None if is_stated or not self.shape else Recipe([], load, loads=True)))
+        loaded, shape = load(layout), self.shape
+        given = [traced_of(x) for x in (*data, mask) if x is not None]
+        if layout is not None or not shape or any(x.shape == shape and x.recipe is None for x in given):
+            return Value(loaded)
+        inputs, size = [*(with_rank(x, len(shape)) for x in given), *self._placed_indices()], math.prod(shape)
+        is_global = self.ref.ref.space is Space.GLOBAL
+        return Value(Traced(loaded, Recipe(inputs, load, loaded=size, coalesced=size * is_global)))
 
     def store(self, value: Any, mask: Any, cache: str | None) -> None:
         if self._moves_whole_cells(mask, cache):

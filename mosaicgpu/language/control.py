@@ -14,7 +14,6 @@ from mosaicgpu.dialect.ops import control
 from mosaicgpu.dialect.ops.checks import check_condition, check_index
 from mosaicgpu.dtypes import I32
 from mosaicgpu.errors import KernelError
-from mosaicgpu.language.recipes import Firmness
 from mosaicgpu.language.tracing import call_body, call_procedure, current, definition_of, emit, inside, open_region
 from mosaicgpu.language.values import Value, as_value, promoted, scalar_operand, traced_of
 
@@ -140,8 +139,8 @@ def _branch(
     return _unflatten(trees[0], emit(kind, selector, regions=regions).results)
 
 
-def _firmness(leaf: Any) -> Firmness:
-    return traced_of(leaf).firmness if isinstance(leaf, Value) else Firmness.FREE
+def _firmness(leaf: Any) -> float:
+    return traced_of(leaf).firmness if isinstance(leaf, Value) else 0
 
 
 def _leaving(leaf: Any, like: ir.Value | None = None) -> ir.Value:

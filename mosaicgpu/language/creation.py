@@ -93,7 +93,7 @@ def concatenate(values: Sequence[Any], axis: int = 0, *, layout: Layout | None =
 
     if layout is not None:
         layout = fit_layout(layout, shape)
-        return Value(build(layout, *(part.adapted(restricted(layout, part.shape)) for part in parts)))
+        return Value(build(layout, *(part.adapted_if_free(restricted(layout, part.shape)) for part in parts)))
     widest, recipe = max(parts, key=lambda part: (part.firmness, part.layout.tile[along])), Recipe(parts, build)
     operands = [part.laid_out(restricted(widest.layout, part.shape), widest.value) for part in parts]
     return Value(Traced(build(restricted(widest.layout, shape), *operands), recipe))

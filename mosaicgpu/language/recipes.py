@@ -2,13 +2,13 @@
 
 Such a value is made at once in some layout, and keeps the recipe by which it can be made again in any other. So does
 whatever is computed from such values alone. No data moves between threads, and the copies that nothing uses are dropped
-after tracing. What comes from a load is made again where it first stood, and anything else where it is needed.
+after tracing. What has a load in it is made again where it first stood, and anything else where it is needed.
 """
 
 from __future__ import annotations
 
 import contextlib
-import enum
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,24 +27,18 @@ from mosaicgpu.layouts.derived import default_layout, merge_layouts, spread_over
 from mosaicgpu.layouts.register import SCALAR, restricted
 
 
-class Firmness(enum.IntEnum):
-    """Where values meet, the layout of the firmest is tried first."""
-
-    FREE = 0
-    LOADED = 1  # Its own layout is the one that coalesces.
-    FIXED = 2
-
-
 @dataclass(eq=False)
 class Recipe:
     inputs: Sequence[Traced]
     build: Callable[..., ir.Value]  # From the layout, then the inputs.
     input_layout: Callable[[Layout], Layout] = lambda layout: layout
-    loads: bool = False  # Whether it, or any recipe that it starts from, reads memory.
+    loaded: int = 0  # The elements of the largest load in it, or in any recipe that it starts from.
+    coalesced: int = 0  # The same for global memory, where another layout may waste bandwidth.
     made: dict[Layout, ir.Value] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.loads |= any(x.firmness is Firmness.LOADED for x in self.inputs)
+        for recipe in (x.recipe for x in self.inputs if x.recipe):
+            self.loaded, self.coalesced = max(self.loaded, recipe.loaded), max(self.coalesced, recipe.coalesced)
 
     def wants(self, layout: Layout) -> list[tuple[Traced, Layout]]:
         inner = self.input_layout(layout)
@@ -57,8 +51,12 @@ class Recipe:
 class Traced:
     def __init__(self, value: ir.Value, recipe: Recipe | None = None) -> None:
         self.value, self.recipe = value, recipe
-        self.firmness = Firmness.FIXED if recipe is None else Firmness.LOADED if recipe.loads else Firmness.FREE
-        self._place = this_place(value.location) if self.firmness is Firmness.LOADED else None
+        self._place = recipe and this_place(value.location)
+
+    @property
+    def firmness(self) -> float:
+        """Where values meet, the layout of the firmest is tried first."""
+        return math.inf if self.recipe is None else self.recipe.loaded + self.recipe.coalesced
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -72,7 +70,7 @@ class Traced:
         """This value in `layout`, which is that of `meets`, or a layout error."""
         check_visible(self.value, current().region)
         # An unrolled Python loop can chain more recipes than Python can recurse through.
-        stack = [(self, layout)]
+        stack, in_place = [(self, layout)], bool(current().revisits or (self.recipe and self.recipe.loaded))
         while stack:
             traced, wanted = stack[-1]
             if traced._ready(wanted) is not None:
@@ -82,7 +80,7 @@ class Traced:
             elif missing := [pair for pair in traced.recipe.wants(wanted) if pair[0]._ready(pair[1]) is None]:
                 stack += missing
             else:
-                with back_at(traced._place) if traced._place else contextlib.nullcontext():
+                with back_at(traced._place) if in_place and traced._place else contextlib.nullcontext():
                     traced.recipe.made[wanted] = traced.recipe.make(wanted)
         ready = self._ready(layout)
         assert ready is not None
@@ -94,6 +92,10 @@ class Traced:
             return self.laid_out(layout) if self.recipe else self.value
         except LayoutError:
             return self.value
+
+    def adapted_if_free(self, layout: Layout) -> ir.Value:
+        """For an op that can convert: a whole value from global memory keeps the layout in which it is coalesced."""
+        return self.value if self.recipe and self.recipe.coalesced >= math.prod(self.shape) else self.adapted(layout)
 
     def _ready(self, layout: Layout) -> ir.Value | None:
         if self.value.array.layout == layout:

@@ -11,7 +11,7 @@ from mosaicgpu.dialect.types import fit_layout
 from mosaicgpu.dtypes import I32, DType, bit_width
 from mosaicgpu.errors import KernelError
 from mosaicgpu.integers import is_power_of_two
-from mosaicgpu.language.recipes import Firmness, Recipe, Traced, apply, cook
+from mosaicgpu.language.recipes import Recipe, Traced, apply, cook
 from mosaicgpu.language.tracing import emit, scope
 from mosaicgpu.layouts import Layout
 from mosaicgpu.layouts.derived import default_layout, in_registers, reshaped
@@ -25,7 +25,7 @@ def indices(shape: tuple[int, ...], axis: int, layout: Layout | None = None) -> 
 
 def convert(traced: Traced, layout: Layout, at_most: str = arrays.COSTS[-1]) -> Traced:
     layout = fit_layout(layout, traced.shape)
-    value = traced.value if traced.firmness is Firmness.LOADED else traced.adapted(layout)  # A load stays coalesced.
+    value = traced.adapted_if_free(layout)
     if value.array.layout == layout and at_most in arrays.COSTS:
         return Traced(value)
     return Traced(emit(arrays.to_layout, value, layout=layout, at_most=at_most).result)

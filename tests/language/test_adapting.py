@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import mosaicgpu as mg
 from mosaicgpu import testing
 from mosaicgpu.testing import assert_same
-from tests.support import compiled, examples, i32, op_names, refused, run, spec
+from tests.support import compiled, examples, i32, op_names, refused, run, spec, staged
 
 SHAPE = (32, 16)
 X, Y = np.random.default_rng(0).integers(0, 32, (2, *SHAPE), np.int32)
@@ -53,6 +53,40 @@ def test_a_load_stays_coalesced_beside_an_iota_and_under_to_layout():
     kernel = compiled(body, spec(SHAPE, i32), X, Y)
     assert op_names(kernel, "to_layout") == ["to_layout"]
     assert set(re.findall(r"ld\.global\S*?(\.v\d|)\.[bus]\d+", kernel.ptx)) <= {".v2", ".v4"}
+
+
+def test_the_largest_load_decides_and_an_op_that_can_convert_leaves_it_coalesced():
+    def body(x, count, out, joined):
+        out[...] = mg.where(count[...] > mg.iota(x.shape, 0).T, x[...], 0)
+        joined[...] = mg.concatenate([x[...], x[...]], 1, layout=WGMMA)
+
+    x = spec((64, 64), i32)
+    kernel = mg.compile(mg.kernel(body, out_shape=(x, spec((64, 128), i32))), x, spec((1,), i32))[0]
+    loads = [note for note in mg.report(kernel).notes if note.kind == "load" and "`x`" in note.subjects[0]]
+    assert {each.vector_bytes for note in loads for each in note.instructions} == {16}
+
+
+def test_a_load_from_shared_memory_needs_no_conversion():
+    def body(x, out):
+        out[...] = staged(x)[...].to_layout(WGMMA, at_most="registers")
+
+    assert_same(run(body, X, X), X)
+
+
+def test_long_chains_are_made_again_once_and_with_the_numbers_that_they_had():
+    steps, shape = 200, (2, 64)
+
+    def body(x, out):
+        columns, fill = mg.iota(shape, 1), np.array(0, np.int32)
+        v = x.load(mask=columns < 0, fill_value=fill)
+        for _ in range(steps):
+            v, columns = x.load(mask=columns == steps, fill_value=v) + 1, columns + 1
+            fill += 1
+        out[...] = v + x.load(mg.Layout.strided((1, 64)))
+
+    x = X[:8].reshape(shape)
+    taken = np.arange(64) > 0  # Column c is loaded at step 200 - c.
+    assert_same(run(body, x, x), (np.where(taken, x + np.arange(64), steps) + x).astype(np.int32))
 
 
 def test_a_load_whose_mask_has_a_layout_keeps_it():

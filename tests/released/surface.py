@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import dataclasses
 import inspect
 import types
 from typing import Any, NamedTuple
@@ -32,6 +33,9 @@ RETURNED = {
     Cause: "file line",
     Span: "kernel call block role region start duration multiprocessor",
 }
+_BINARY = "add sub mul truediv floordiv mod divmod pow and or xor lshift rshift matmul"
+_OTHERS = "lt le gt ge eq ne neg pos abs invert getitem setitem len iter enter exit call"
+OPERATORS = [*(prefix + name for name in _BINARY.split() for prefix in ("", "r")), *_OTHERS.split()]
 
 
 class Entry(NamedTuple):
@@ -57,7 +61,20 @@ def lines():
     entries = [*(entry for module in MODULES for entry in exported(module)), *returned()]
     found = [entry.name + entry.signature for entry in entries]
     found += [f"{entry.name}.{member.name}{member.signature}" for entry in entries for member in entry.members]
+    found += [line for entry in entries if inspect.isclass(entry.thing) for line in _protocols(entry)]
     return sorted([*found, *_commands(command_line())])
+
+
+def _protocols(entry):
+    """A class's exported bases, and the operators that do more than refuse."""
+    exported = {getattr(mg, name) for name in mg.__all__ if inspect.isclass(getattr(mg, name))}
+    for base in (base for base in entry.thing.__mro__[1:] if base in exported or base is UserWarning):
+        yield f"{entry.name} is a {base.__name__}"
+    for name in OPERATORS if entry.thing not in RETURNED else ():
+        method = getattr(entry.thing, f"__{name}__", None)
+        is_incidental = name == "eq" and entry.thing in GIVEN and dataclasses.is_dataclass(entry.thing)
+        if inspect.isfunction(method) and method.__annotations__.get("return") != "NoReturn" and not is_incidental:
+            yield f"{entry.name}.__{name}__"
 
 
 def _commands(parser):
