@@ -85,7 +85,8 @@ def test_links_lead_somewhere_and_every_page_is_linked():
 
     reached, dead = {ROOT / "README.md"}, []
     for page in PAGES:
-        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
+        prose = re.sub("`[^`]*`", "", BLOCK.sub("", page.read_text()))
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
             reached.add(target := (page.parent / path).resolve() if path else page)
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 dead.append(f"{page.name}: {path}#{anchor}")

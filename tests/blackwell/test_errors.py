@@ -8,7 +8,7 @@ import pytest
 import mosaicgpu as mg
 from mosaicgpu.tcgen05 import commit, copy, layout, mma
 from tests.blackwell.support import compiled, e2m1, e4m3, e8m0, finish
-from tests.support import bf16, f16, f32, i32, refused, spec
+from tests.support import bf16, coalesced, f16, f32, i32, refused, spec
 
 i8 = np.int8
 PAIR, WS = {"collective": True}, {"weight_stationary": True}
@@ -129,7 +129,7 @@ LAYOUTS = [
     (lambda: copy(smem(128, 32), tmem(128, 32, dtype=bf16, packed=False)), "not packed"),  # <-
     (lambda: copy(mg.smem(mg.Buffer((128, 8), e8m0)), scale(128, 8)), "cannot copy"),  # <-
     (lambda: tmem(128, 8).load(mg.Layout.wgmma(4)), "its own 32 lanes"),  # <-
-    (lambda: tmem(128, 32).store(smem(128, 32, dtype=f32)[...]), "mg.tcgen05.layout"),  # <-
+    (lambda: tmem(128, 32).store(coalesced(smem(128, 32, dtype=f32))), "mg.tcgen05.layout"),  # <-
     (lambda: tmem(128, 8)[:32], "all four quarters"),  # <-
     (lambda: tmem(128, 8, dtype=bf16)[:, 1:3], "not known to start a cell"),  # <-
     (lambda: tmem(128, 8, dtype=f16, packed=False)[:, 1:3], "and of 2 columns"),  # <-

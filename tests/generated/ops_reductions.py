@@ -169,5 +169,5 @@ def scan(b, _):
         rows = prefixes(combiner, [np.moveaxis(x, axis, 0)[::step] for x in arrays])
         return [np.moveaxis(x[::step], 0, axis) for x in rows]
 
-    code = _call("scan", combiner, values, {"axis": axis, "reverse": step < 0})
+    code = _call("associative_scan", combiner, values, {"axis": axis, "reverse": step < 0})
     b.emit_many(code, function, *values, layout=values[0].layout)

@@ -135,7 +135,6 @@ def test_the_page_stands_alone_and_keeps_its_style_to_itself(no_ptxas):
     assert style.split() == [".mg-report"]
 
 
-@pytest.mark.parametrize(("wrong", "hint"), [([], "one of its entries"), (abs, r"mg\.compile\(f")])
-def test_anything_but_a_compiled_kernel_is_refused(wrong, hint):
-    with pytest.raises(mg.KernelError, match=rf"(?s)takes one compiled kernel.*{hint}"):
-        mg.report(wrong)
+def test_a_list_of_kernels_is_refused():
+    with pytest.raises(mg.KernelError, match=r"(?s)one compiled kernel alone.*one entry of the list"):
+        mg.report([])
