@@ -32,7 +32,7 @@ def pages_with(*languages):
 
 
 def test_every_block_is_of_a_kind_that_is_checked():
-    """`py` quotes the source, and is held to it with the walk through an op. `mlir` is what a command reads."""
+    """`py` quotes the source. `mlir` is what a command reads."""
     kinds = {language for page in PAGES for language, _ in BLOCK.findall(page.read_text())}
     assert kinds <= {"python", "text", "sh", "json", "py", "mlir"}
 
@@ -50,6 +50,13 @@ def test_python_runs_and_prints_what_is_shown(page, tmp_path, capsys):
     runpy.run_path(str(script))
     printed = capsys.readouterr().out
     assert [shown for shown in blocks(page, "text") if without_places(shown) not in without_places(printed)] == []
+
+
+def test_each_snippet_of_the_walk_through_an_op_is_in_the_file_that_it_names():
+    snippets = [block.removeprefix("# ").split("\n", 1) for block in blocks(ROOT / "docs" / "architecture.md", "py")]
+    assert [Path(file).parts[1] for file, _ in snippets] == ["dialect", "nvvm", "lowering", "language", "sim"]
+    for file, code in snippets:
+        assert code in (ROOT / file).read_text(), f"docs/architecture.md misquotes {file}"
 
 
 @pages_with("sh")

@@ -16,7 +16,7 @@ from mosaicgpu.errors import LayoutError
 from mosaicgpu.integers import power_of_two_factor, round_up
 from mosaicgpu.language.barriers import Barrier
 from mosaicgpu.language.control import loop
-from mosaicgpu.language.creation import iota, zeros
+from mosaicgpu.language.creation import full, iota, zeros
 from mosaicgpu.language.indexing import ds
 from mosaicgpu.language.refs import Ref
 from mosaicgpu.language.tracing import scope
@@ -69,7 +69,7 @@ def _starts(blocked: Blocked, indices: Indices) -> list[Any]:
             index = index.astype(I64 if index.dtype.itemsize == 8 else I32)
             index = where((index >= 0) & (index < count), index, count).astype(I64 if is_long else I32)
         elif is_long:
-            index = as_value(index, I64).astype(I64)  # No longer weak, which the offsets would narrow.
+            index = full((), index, I64)  # The offsets would narrow a Python int.
         starts.append(index * size)
     return starts
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
 from mosaicgpu.dialect.ops import rings
+from mosaicgpu.dialect.types import RingType
 from mosaicgpu.errors import KernelError
 from mosaicgpu.language.barriers import Barrier, slot_barrier
 from mosaicgpu.language.control import while_loop
@@ -29,7 +30,7 @@ class Ring:
     def __init__(self, *buffers: Buffer | TensorBuffer, stages: int, name: str | None = None) -> None:
         stages = static_int(stages, "`stages`")
         self._value = emit(rings.ring, buffers=buffers, stages=stages, name=choose_name(name, "ring")).result
-        self._stages, self._producing = stages, False
+        self._producing = False
 
     def produce(self) -> AbstractContextManager[tuple[tuple[Ref, ...], Barrier]]:
         """Waits for a free slot, and gives its refs and the barrier to pass to `mg.tma.load`.
@@ -54,10 +55,10 @@ class Ring:
         if keep is None:
             emit(rings.release, self._value)
             return
-        most = static_int(keep, "`keep`", 0)
-        if most >= self._stages:
+        most, stages = static_int(keep, "`keep`", 0), self._value.type_as(RingType).stages
+        if most >= stages:
             raise KernelError(
-                f"Keeping {most} slots of `{self._value.name}`, which has {self._stages}, leaves none to fill.",
+                f"Keeping {most} slots of `{self._value.name}`, which has {stages}, leaves none to fill.",
                 hint=f"give the ring `stages={most + 1}` or more.",
             )
         while_loop(lambda _: Value(emit(rings.held, self._value).result) > most, lambda _: self.release(), None)

@@ -48,7 +48,7 @@ def allocate_shared(kernel: Kernel) -> SharedMemory:
     for key, asked in sorted(wanted.items(), key=lambda item: -item[1].alignment):
         placed[key] = replace(asked, offset=round_up(end, asked.alignment))
         end = placed[key].offset + asked.nbytes
-    end += -end % BANK_BYTES  # An atomic on a narrow element takes the whole word around it.
+    end = round_up(end, BANK_BYTES)  # An atomic on a narrow element takes the whole word around it.
     target = kernel.launch.target
     if end > target.shared_bytes:
         lines, largest = listing(placed.values())
